@@ -1,0 +1,1 @@
+"""What every service shares: events, settings, features, models, the slate policy and the Kafka runtime."""

@@ -1,0 +1,1 @@
+"""Chooses slates: arms, exploration, candidates and the ranker that joins them."""
