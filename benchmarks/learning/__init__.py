@@ -1,0 +1,1 @@
+"""How well the engine learns, against rules, baselines and the papers: `python -m benchmarks.learning`."""
