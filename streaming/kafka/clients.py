@@ -1,0 +1,105 @@
+"""The one place where Kafka clients are made, so that the user's TLS and SASL settings reach them all."""
+
+import logging
+import math
+import re
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Producer
+from confluent_kafka.admin import AdminClient
+
+from streaming.config import KafkaConfig
+from streaming.errors import BadInputError, SlatestreamError
+
+T = TypeVar("T")
+Settings = Mapping[str, Any]
+
+TRANSACTION_S = 10
+"""An open transaction stalls every reader, so the broker aborts one that takes longer than this."""
+
+_SECRET = re.compile(r"password|secret|passphrase|token|\.pem$|\.config$")
+_REPEAT_S = 30
+_ROUTINE = ("CONFWARN", "GETPID")  # a consumer's setting given to a producer; a coordinator that is still loading
+_SHARED = {
+    "client.id": "slatestream",
+    "reconnect.backoff.max.ms": 1_000,
+    "socket.keepalive.enable": True,
+    "enable.metrics.push": False,
+    "log.connection.close": False,
+    "log_level": 4,
+}
+_PRODUCER = {"linger.ms": 5, "retry.backoff.ms": 10}
+_CONSUMER = {"fetch.queue.backoff.ms": 10, "fetch.error.backoff.ms": 100, "queued.max.messages.kbytes": 32_768}
+
+
+class KafkaDownError(SlatestreamError):
+    """Kafka cannot be reached, or did not answer in time. Trying again later may work."""
+
+
+class _Quiet(logging.Filter):
+    """librdkafka repeats itself for every client and every retry. Let each kind of line through now and then."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._said_at: dict[object, float] = {}
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        kind = record.args[0] if isinstance(record.args, tuple) and record.args else record.msg
+        if kind in _ROUTINE or time.monotonic() - self._said_at.get(kind, -math.inf) < _REPEAT_S:
+            return False
+        self._said_at[kind] = time.monotonic()
+        return True
+
+
+_library_log = logging.getLogger("librdkafka")
+_library_log.addFilter(_Quiet())
+
+
+def make_producer(kafka: KafkaConfig, settings: Settings) -> Producer:
+    return _make(Producer, kafka, _PRODUCER, {"enable.idempotence": True, "partitioner": "murmur2_random", **settings})
+
+
+def make_consumer(kafka: KafkaConfig, settings: Settings) -> Consumer:
+    required = {
+        "group.id": f"{kafka.prefix}.reader",  # librdkafka wants one even from a consumer that never joins it
+        "enable.auto.commit": False,
+        "enable.auto.offset.store": False,
+        "enable.partition.eof": False,
+        "isolation.level": "read_committed",
+    }
+    return _make(Consumer, kafka, _CONSUMER, {**required, **settings})
+
+
+def make_admin(kafka: KafkaConfig, on_error: Callable[[KafkaError], None]) -> AdminClient:
+    return _make(AdminClient, kafka, {}, {"error_cb": on_error, "log_level": 2})
+
+
+def _make(client: Callable[[dict[str, Any]], T], kafka: KafkaConfig, tuning: Settings, required: Settings) -> T:
+    """The user's settings override our tuning, but nothing that a guarantee rests on."""
+    ours = {"bootstrap.servers": kafka.hosts, "logger": _library_log, **required}
+    try:
+        return client({**_SHARED, **tuning, **kafka.client, **ours})
+    except (KafkaException, TypeError, ValueError) as error:
+        raise BadInputError(f"setting kafka.client: {describe(error, kafka)}") from None
+
+
+def describe(error: Exception | KafkaError, kafka: KafkaConfig) -> str:
+    """Return a client's error as one line that holds none of the user's secrets."""
+    cause = error.args[0] if isinstance(error, KafkaException) else error
+    text = cause.str() if isinstance(cause, KafkaError) else str(cause)
+    for name, value in kafka.client.items():
+        if value and _SECRET.search(name):
+            text = text.replace(value, "***")
+    return " ".join(text.split())
+
+
+@contextmanager
+def explained(action: str, kafka: KafkaConfig) -> Iterator[None]:
+    """Turn the client's exceptions into one line that says what was being done."""
+    try:
+        yield
+    except KafkaException as error:
+        raise KafkaDownError(f"cannot {action} on Kafka at {kafka.hosts}: {describe(error, kafka)}") from None

@@ -1,0 +1,168 @@
+"""A Kafka cluster that has been reached, and has our topics on it."""
+
+import time
+from collections import deque
+from collections.abc import Iterable
+from concurrent.futures import wait
+from typing import NamedTuple
+
+from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicPartition
+from confluent_kafka.admin import ClusterMetadata, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
+from confluent_kafka.cimpl import NewTopic
+
+from streaming.config import Config
+from streaming.errors import SlatestreamError
+from streaming.kafka.clients import KafkaDownError, describe, explained, make_admin
+from streaming.kafka.topics import BY_USER, Topic, topic_settings
+
+_CONNECT_S = 15
+_REQUEST_S = 30
+_HOPELESS = (KafkaError._AUTHENTICATION, KafkaError._SSL)
+_REFUSED_S = 2
+_EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
+
+
+class Span(NamedTuple):
+    """The offsets from `start` up to, but not including, `end` of one partition."""
+
+    topic: Topic
+    partition: int
+    start: int
+    end: int
+
+
+class Cluster:
+    """Connects, creates the topics that are missing, and answers questions about offsets."""
+
+    def __init__(self, config: Config, *, create: bool = True) -> None:
+        self.config = config
+        self.kafka = config.kafka
+        self._errors: deque[KafkaError] = deque(maxlen=20)
+        self._admin = make_admin(self.kafka, self._errors.append)
+        with explained("set up topics", self.kafka):
+            metadata = self._connect()
+            if missing := self._missing(metadata):
+                if not create:
+                    raise SlatestreamError(
+                        f"Kafka at {self.kafka.hosts} has no topic {self.name(missing[0])}; "
+                        "start slatestream on it first, or check kafka.prefix"
+                    )
+                metadata = self._create(missing, metadata)
+        self.partitions = self._checked_partitions(metadata)
+
+    def name(self, topic: Topic) -> str:
+        return f"{self.kafka.prefix}.{topic}"
+
+    def spans(self, *topics: Topic, partition: int | None = None) -> list[Span]:
+        """Return all that these topics hold now. The ends count open transactions, so a reader waits for those."""
+        places = self._places(topics, partition)
+        starts, ends = self._offsets(places, _EARLIEST), self._offsets(places, _LATEST)
+        return [Span(*place, start, end) for place, start, end in zip(places, starts, ends, strict=True)]
+
+    def offsets_at(self, topic: Topic, at_ms: int) -> list[int]:
+        """Return each partition's first offset at or after a time, or -1 where it has none."""
+        return self._offsets(self._places([topic], None), OffsetSpec.for_timestamp(max(at_ms, 0)))
+
+    def _places(self, topics: Iterable[Topic], partition: int | None) -> list[tuple[Topic, int]]:
+        shared = range(self.partitions) if partition is None else [partition]
+        return [(topic, number) for topic in topics for number in (shared if topic in BY_USER else [0])]
+
+    def _offsets(self, places: list[tuple[Topic, int]], spec: OffsetSpec) -> list[int]:
+        wanted = {TopicPartition(self.name(topic), partition): spec for topic, partition in places}
+        self._admin.poll(0)
+        with explained("look up offsets", self.kafka):
+            found = self._admin.list_offsets(
+                wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=10
+            )
+            return [found[place].result().offset for place in wanted]
+
+    def _connect(self) -> ClusterMetadata:
+        """Fail as soon as the cause is plain: librdkafka itself would retry a wrong password until the timeout."""
+        answer = self._admin.describe_cluster(request_timeout=_CONNECT_S)
+        started = time.monotonic()
+        while not wait([answer], 0.02).done:
+            self._admin.poll(0)
+            codes = {error.code() for error in self._errors}
+            if codes.intersection(_HOPELESS) or (
+                KafkaError._ALL_BROKERS_DOWN in codes and time.monotonic() - started > _REFUSED_S
+            ):
+                raise self._unreachable()
+        if answer.exception():
+            raise self._unreachable()
+        return self._admin.list_topics(timeout=_REQUEST_S)
+
+    def _unreachable(self) -> SlatestreamError:
+        telling = [error for error in self._errors if error.code() != KafkaError._ALL_BROKERS_DOWN]
+        cause = describe(telling[-1], self.kafka) if telling else "no answer"
+        cause = cause.partition(" (after ")[0].partition(": ")[2] or cause
+        if any(error.code() in _HOPELESS for error in telling):
+            return SlatestreamError(
+                f"Kafka at {self.kafka.hosts} refused to authenticate: {cause}; check kafka.client.*"
+            )
+        return KafkaDownError(
+            f"cannot reach Kafka at {self.kafka.hosts}: {cause}; check --kafka and that it is running"
+        )
+
+    def _missing(self, metadata: ClusterMetadata) -> list[Topic]:
+        found = {name for name, topic in metadata.topics.items() if topic.partitions and not topic.error}
+        return [topic for topic in topic_settings(self.kafka) if self.name(topic) not in found]
+
+    def _create(self, missing: list[Topic], metadata: ClusterMetadata) -> ClusterMetadata:
+        partitions = self.kafka.partitions
+        if "events" not in missing:
+            partitions = len(metadata.topics[self.name("events")].partitions)
+            self._require_arrival_times()
+        replicas = min(3, len(metadata.brokers))
+        settings = topic_settings(self.kafka)
+        new = [
+            NewTopic(
+                self.name(topic),
+                num_partitions=partitions if topic in BY_USER else 1,
+                replication_factor=replicas,
+                config=settings[topic] | {"min.insync.replicas": str(max(1, replicas - 1))},
+            )
+            for topic in missing
+        ]
+        for answer in self._admin.create_topics(new, request_timeout=_REQUEST_S).values():
+            try:
+                answer.result()
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError.TOPIC_ALREADY_EXISTS:  # services start side by side
+                    raise
+        deadline = time.monotonic() + _REQUEST_S
+        while not self._serves(metadata := self._admin.list_topics(timeout=_REQUEST_S)):
+            if time.monotonic() > deadline:
+                raise KafkaDownError(f"Kafka at {self.kafka.hosts} accepted our topics, but does not serve them yet")
+            time.sleep(0.1)
+        return metadata
+
+    def _serves(self, metadata: ClusterMetadata) -> bool:
+        """A new topic is listed a moment before its leader is ready to answer for it."""
+        if self._missing(metadata):
+            return False
+        topics = topic_settings(self.kafka)
+        places = [(topic, number) for topic in topics for number in metadata.topics[self.name(topic)].partitions]
+        try:
+            self._offsets(places, _LATEST)
+        except KafkaDownError:
+            return False
+        return True
+
+    def _require_arrival_times(self) -> None:
+        events = ConfigResource(ResourceType.TOPIC, self.name("events"))
+        settings = self._admin.describe_configs([events], request_timeout=_REQUEST_S)[events].result()
+        if settings["message.timestamp.type"].value != "LogAppendTime":
+            raise SlatestreamError(
+                f"topic {events.name} exists, but keeps its producers' times; "
+                "set message.timestamp.type=LogAppendTime on it, or choose another kafka.prefix"
+            )
+
+    def _checked_partitions(self, metadata: ClusterMetadata) -> int:
+        counts = {topic: len(metadata.topics[self.name(topic)].partitions) for topic in topic_settings(self.kafka)}
+        for topic, count in counts.items():
+            if count != (expected := counts["state"] if topic in BY_USER else 1):
+                raise SlatestreamError(
+                    f"topic {self.name(topic)} has {count} partitions, and the stored state needs {expected}: "
+                    "the count cannot change; start again under a new kafka.prefix, with kafka.partitions set"
+                )
+        return counts["events"]

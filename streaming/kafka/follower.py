@@ -1,0 +1,81 @@
+"""Keeps a local copy of compacted topics: reads them to the end, then tails them."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator, Mapping
+from typing import Self
+
+from confluent_kafka import KafkaException, Message
+
+from streaming.kafka.clients import describe
+from streaming.kafka.cluster import Cluster
+from streaming.kafka.reader import Reader
+from streaming.kafka.topics import Topic
+
+Handler = Callable[[bytes, bytes | None], object]
+"""Takes a record's key and its value, which is None for a deletion."""
+
+_SLICE = 64
+_IDLE_S = 0.04
+_log = logging.getLogger(__name__)
+
+
+class Follower:
+    def __init__(self, cluster: Cluster, handlers: Mapping[Topic, Handler]) -> None:
+        self._cluster = cluster
+        self._topics = list(handlers)
+        self._handlers: dict[str | None, Handler] = {cluster.name(topic): apply for topic, apply in handlers.items()}
+        self._reader = Reader(cluster)
+        self._complained: set[str | None] = set()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._reader.close()
+
+    def catch_up(self) -> None:
+        """Apply everything that the topics hold now. A record that cannot be read stops it."""
+        for _ in self.catch_up_in_slices():
+            pass
+
+    def catch_up_in_slices(self) -> Iterator[None]:
+        for batch in self._reader.scan(self._cluster.spans(*self._topics), tail=True):
+            for message in batch:
+                self._apply(message)
+            yield
+
+    def poll(self, limit: int = 10_000) -> int:
+        """Apply what has arrived since, without waiting, and return how many records that was."""
+        batch = self._reader.poll(limit)
+        for message in batch:
+            try:
+                self._apply(message)
+            except Exception:  # whoever follows is serving, and one record must not end that
+                if message.topic() not in self._complained:
+                    self._complained.add(message.topic())
+                    _log.exception("Skipping records of %s that cannot be read", message.topic())
+        return len(batch)
+
+    async def run(self) -> None:
+        """Tail in slices so small that requests on the same loop hardly wait. Behind a thread they would."""
+        while True:
+            try:
+                await asyncio.sleep(0 if self.poll(_SLICE) == _SLICE else _IDLE_S)
+            except KafkaException as error:
+                _log.warning("Following %s: %s", ", ".join(self._topics), describe(error, self._cluster.kafka))
+                await asyncio.sleep(1)
+
+    def _apply(self, message: Message) -> None:
+        self._handlers[message.topic()](message.key() or b"", message.value())
+
+
+def read_table(cluster: Cluster, topic: Topic) -> dict[bytes, bytes]:
+    """Return the newest value of each key of a compacted topic."""
+    table: dict[bytes, bytes | None] = {}
+    with Follower(cluster, {topic: table.__setitem__}) as follower:
+        follower.catch_up()
+    return {key: value for key, value in table.items() if value is not None}

@@ -1,0 +1,79 @@
+"""Reads given partitions from given offsets, as a member of no group."""
+
+import time
+from collections.abc import Iterator, Sequence
+from typing import Self, cast
+
+from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
+
+from streaming.kafka.clients import TRANSACTION_S, KafkaDownError, Settings, explained, make_consumer
+from streaming.kafka.cluster import Cluster, Span
+from streaming.kafka.wire import Headers
+
+_STALL_S = 3 * TRANSACTION_S
+_BATCH = 2_000
+
+SHORT_WAITS = {"fetch.wait.max.ms": 20}
+"""For a reader that is given new spans again and again: it cannot start on them while an old fetch is waiting."""
+
+
+class Reader:
+    def __init__(self, cluster: Cluster, settings: Settings | None = None) -> None:
+        self._cluster = cluster
+        self._consumer = make_consumer(cluster.kafka, {"auto.offset.reset": "earliest", **(settings or {})})
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._consumer.close()
+
+    def scan(self, spans: Sequence[Span], *, tail: bool = False) -> Iterator[list[Message]]:
+        """Yield batches, some of them empty, until every span has been read. The last may run past its end.
+
+        With `tail`, `poll` then goes on from there.
+        """
+        name = self._cluster.name
+        with explained(f"read {name(spans[0].topic)}", self._cluster.kafka):
+            self._consumer.assign([TopicPartition(name(span.topic), span.partition, span.start) for span in spans])
+            ends = {(name(span.topic), span.partition): span.end for span in spans if span.start < span.end}
+            moved_at = time.monotonic()
+            while ends:
+                if batch := self.poll(_BATCH, 0.01):
+                    moved_at = time.monotonic()
+                elif time.monotonic() - moved_at > _STALL_S:
+                    raise KafkaDownError(f"reading {next(iter(ends))[0]} from Kafka has stalled for {_STALL_S} s")
+                # The last offset is often a transaction's marker, which is passed but never delivered.
+                for place in self._consumer.position([TopicPartition(*place) for place in ends]):
+                    if place.offset >= ends[place.topic, place.partition]:
+                        del ends[place.topic, place.partition]
+                yield batch
+            if not tail:
+                self._consumer.unassign()
+
+    def records(self, span: Span) -> Iterator[Message]:
+        """Yield exactly the records of one span."""
+        for batch in self.scan([span]):
+            yield from (message for message in batch if cast(int, message.offset()) < span.end)
+
+    def poll(self, limit: int, timeout_s: float = 0) -> list[Message]:
+        return consume(self._consumer, limit, timeout_s)
+
+
+def consume(consumer: Consumer, limit: int, timeout_s: float) -> list[Message]:
+    """Return the next records. The client retries what it can by itself, so an error among them is raised."""
+    batch = consumer.consume(limit, timeout_s)
+    for error in filter(None, map(Message.error, batch)):
+        raise KafkaException(error)
+    return batch
+
+
+def headers_of(message: Message) -> Headers | None:
+    """Return a record's headers, or None where another producer gave one a name that is not text."""
+    try:
+        return cast(Headers | None, message.headers())
+    except (UnicodeDecodeError, SystemError):
+        return None

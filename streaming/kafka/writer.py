@@ -1,0 +1,84 @@
+"""Writes that take effect together or not at all."""
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
+
+from streaming.kafka.clients import TRANSACTION_S, make_producer
+from streaming.kafka.cluster import Cluster
+from streaming.kafka.topics import Topic
+from streaming.kafka.wire import Headers
+
+
+class Writer:
+    """A transactional producer. Making one fences every other of the same name, and aborts what they left open.
+
+    A transaction opens with the first write. After any error the writer is finished: a commit whose answer was lost
+    could land on the next transaction, so it is never retried.
+    """
+
+    def __init__(self, cluster: Cluster, name: str) -> None:
+        self._name = cluster.name
+        settings = {
+            "transactional.id": f"{cluster.kafka.prefix}.{name}",
+            "transaction.timeout.ms": TRANSACTION_S * 1000,
+            "linger.ms": 50,  # a commit sends at once; until then, larger batches cost the broker less
+        }
+        self._producer = make_producer(cluster.kafka, settings)
+        # With no connection yet, the search for the transaction's coordinator would wait half a second for a timer.
+        self._producer.list_topics(cluster.name("events"), timeout=TRANSACTION_S)
+        self._producer.init_transactions(2 * TRANSACTION_S)
+        self.open = False
+
+    def write(
+        self, topic: Topic, key: bytes | None, value: bytes | None, partition: int = 0, headers: Headers | None = None
+    ) -> None:
+        self._begin()
+        while True:
+            try:
+                return self._producer.produce(self._name(topic), value, key, partition, headers=headers)
+            except BufferError:
+                self._producer.poll(0.05)
+
+    def write_all(self, topic: Topic, records: Iterable[tuple[bytes, bytes | None]], partition: int = 0) -> None:
+        for key, value in records:
+            self.write(topic, key, value, partition)
+
+    def place(self, topic: Topic, records: Sequence[tuple[bytes, bytes]]) -> tuple[int, int]:
+        """Write records, wait for them, and return their first offset and the one after their last."""
+        self._begin()
+        offsets: list[int] = []
+
+        def note(error: KafkaError | None, message: Message) -> None:
+            if not error and (offset := message.offset()) is not None:
+                offsets.append(offset)
+
+        for key, value in records:
+            self._producer.produce(self._name(topic), value, key, 0, on_delivery=note)
+        self._producer.flush(TRANSACTION_S)
+        if len(offsets) < len(records):
+            raise KafkaException(KafkaError(KafkaError._MSG_TIMED_OUT, f"{self._name(topic)} did not take every chunk"))
+        return min(offsets), max(offsets) + 1
+
+    def add_offsets(self, consumer: Consumer, offsets: list[TopicPartition]) -> None:
+        """Put a group's progress into the transaction. The broker refuses that of a member it has dropped."""
+        self._producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata(), TRANSACTION_S)
+
+    def commit(self) -> None:
+        if self.open:
+            self._producer.commit_transaction(TRANSACTION_S)
+            self.open = False
+
+    def abandon(self) -> None:
+        """Abort if Kafka still listens, so that readers need not wait for the timeout."""
+        if self.open:
+            self.open = False
+            with suppress(KafkaException):
+                self._producer.abort_transaction(1)
+            self._producer.purge()
+
+    def _begin(self) -> None:
+        if not self.open:
+            self._producer.begin_transaction()
+            self.open = True
