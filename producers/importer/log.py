@@ -1,0 +1,121 @@
+"""Reads any mix of files as one log, in one order, however large."""
+
+import codecs
+import io
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Self, cast
+
+from producers.importer.files import DAMAGE, format_of, list_files, open_file
+from producers.importer.findings import UnreadableLogError
+from producers.importer.json_files import JsonReader
+from producers.importer.options import ReadOptions
+from producers.importer.records import Sink
+from producers.importer.table_files import TableReader
+from streaming.errors import BadInputError
+from streaming.events import Event
+from streaming.timestamps import to_iso, to_ms
+
+Progress = Callable[[int, int], None]
+"""Is told how much is done, and of how much."""
+
+_PLAUSIBLE_FROM_MS = to_ms("1980-01-01")
+
+
+class Log:
+    """A log's events, sorted in a temporary file until it is closed. They can be read any number of times."""
+
+    def __init__(self, sink: Sink) -> None:
+        self.timeline = sink.timeline
+        self.findings = sink.findings
+        self.total = self.timeline.total
+        self.counts = self.timeline.counts
+        self.repeats = self.timeline.added - self.total
+        self.first_ms, self.last_ms = self.timeline.first_ms, self.timeline.last_ms
+
+    def batches(self, size: int = 2_000) -> Iterator[list[Event]]:
+        """Yield fresh events by time, then kind, then content. Each has `at_ms`, and none has a clock."""
+        for rows in self.timeline.rows():
+            for start in range(0, len(rows.blobs), size):
+                yield self.timeline.decode(rows.take(slice(start, start + size)))
+
+    def __iter__(self) -> Iterator[Event]:
+        for batch in self.batches():
+            yield from batch
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.timeline.close()
+
+
+def read_log(
+    paths: Iterable[Path | str], options: ReadOptions | None = None, progress: Progress = lambda done, total: None
+) -> Log:
+    """Read files and folders. Bad rows are in the log's `findings`; a log without one good event is an error."""
+    sink = Sink(options or ReadOptions())
+    with ExitStack() as on_failure, closing(sink.slates):
+        on_failure.callback(sink.timeline.close)
+        files = list_files(map(Path, paths), sink.findings)
+        sizes = [file.stat().st_size for file in files]
+        done, total = 0, sum(sizes)
+        for file, size in zip(files, sizes, strict=True):
+            for position in _read_file(file, sink):
+                progress(done + position, total)
+            done += size
+            progress(done, total)
+        if unused := sink.choices.unused:
+            raise UnreadableLogError(f'--column names "{next(iter(unused.values()))}", and no file has such a column')
+        sink.slates.finish(sink.timeline)
+        sink.timeline.finish()
+        if not sink.timeline.total:
+            cause = (
+                f"no row could be read; {sink.findings.problems[0]}" if sink.findings.skipped else "it has no events"
+            )
+            raise UnreadableLogError(f"nothing to read in {files[0] if len(files) == 1 else 'the log'}: {cause}")
+        if sink.timeline.last_ms < _PLAUSIBLE_FROM_MS:
+            sink.findings.note(
+                f"The times read as epoch seconds, up to {to_iso(sink.timeline.last_ms)}. If they are dates such as "
+                "20260314, pass --date-format; export a spreadsheet's day numbers as dates."
+            )
+        on_failure.pop_all()
+    return Log(sink)
+
+
+def _read_file(path: Path, sink: Sink) -> Iterator[int]:
+    """Read one file into the sink, and yield now and then how many of its bytes are done."""
+    reader: JsonReader | TableReader = TableReader(path, sink)
+    try:
+        with open_file(path) as (stream, position):
+            encoding = sink.options.encoding
+            head = stream.peek(4096)[:4096]
+            start = head.decode(encoding, "ignore").lstrip("\ufeff \t\r\n")
+            text = io.TextIOWrapper(stream, encoding, "surrogateescape", newline="")
+            if head.startswith(b"PAR1") or format_of(path) in (".parquet", ".pq"):
+                steps = cast(TableReader, reader).read_parquet()
+            elif "\0" in start[:8] or not _is_json(path, start):
+                steps = cast(TableReader, reader).read_delimited(text)
+            else:
+                reader = JsonReader(path, sink)
+                by_line = codecs.lookup(encoding).name.startswith("utf-8") and _is_json_lines(start)
+                steps = reader.read_lines(stream) if by_line else reader.read_values(text)
+            for _ in steps:
+                yield position()
+    except (UnreadableLogError, BadInputError) as error:
+        raise UnreadableLogError(f"{path}, line {max(reader.line, 1)}: {error}") from None
+    except DAMAGE as error:
+        if not reader.line:
+            raise UnreadableLogError(f"cannot read {path}: {error}") from None
+        sink.findings.skip(str(path), reader.line + 1, f"the file is cut or damaged from about here on: {error}")
+
+
+def _is_json(path: Path, start: str) -> bool:
+    suffix = format_of(path)
+    return suffix in (".json", ".jsonl", ".ndjson") or (suffix not in (".csv", ".tsv") and start[:1] in ("{", "["))
+
+
+def _is_json_lines(start: str) -> bool:
+    opening = "".join(start[:200].split())[:2]
+    return opening not in ("[{", "[]") and start.split("\n", 1)[0].strip() not in ("{", "[")

@@ -1,0 +1,88 @@
+"""Says what was understood of a log."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from producers.importer.findings import Findings, printable
+from producers.importer.joins import JoinSurvey
+from producers.importer.log import Log, Progress
+from streaming.config import Duration
+from streaming.events import Click, Event, Impression, Item, User
+from streaming.schema import Fields
+from streaming.timestamps import to_iso
+
+_FIELDS_SHOWN = 200
+_KINDS = {str: "text", bool: "boolean", float: "number", int: "number"}
+
+
+def count_events(counts: dict[type[Event], int]) -> str:
+    """List events by kind.
+
+    >>> count_events({Item: 0, Impression: 9800, Click: 1})
+    '9,800 impressions, 1 click'
+    """
+    parts = [f"{count:,} {kind.__name__.lower()}{'s' * (count > 1)}" for kind, count in counts.items() if count]
+    return ", ".join(parts) or "nothing"
+
+
+def describe_contents(log: Log) -> Iterator[str]:
+    findings = log.findings
+    yield f"Rows      {findings.rows:,} read, {findings.skipped:,} skipped"
+    yield f"Events    {count_events(log.counts)}" + (f" ({log.repeats:,} repeats dropped)" if log.repeats else "")
+    if log.timeline.dated:
+        yield f"Time      {to_iso(log.first_ms)} to {to_iso(log.last_ms)}"
+
+
+def describe_findings(findings: Findings) -> Iterator[str]:
+    for note in findings.notes:
+        yield f"note: {note}"
+    for problem in sorted(findings.problems):
+        yield f"skipped: {problem}"
+    if more := findings.skipped - len(findings.problems):
+        yield f"skipped: {more:,} more rows"
+
+
+def describe_in_depth(log: Log, window: Duration, progress: Progress) -> list[str]:
+    """Read the whole log once more, for its join rate and its fields."""
+    survey = JoinSurvey(window)
+    kinds: defaultdict[tuple[str, str], Counter[str]] = defaultdict(Counter)
+    done = 0
+    for batch in log.batches():
+        survey.observe(batch)
+        for scope, fields in _fields_in(batch):
+            for name, value in fields.items():
+                if value is not None and (len(kinds) < _FIELDS_SHOWN or (scope, name) in kinds):
+                    kinds[scope, name][_kind_of(value)] += 1
+        done += len(batch)
+        progress(done, log.total)
+    survey.finish()
+
+    lines = []
+    joined, clicks = survey.fates["joined"], log.counts[Click]
+    if clicks and log.counts[Impression]:
+        lines.append(f"Joins     {joined / clicks:.1%} of clicks, with join.window={window}")
+        lines += [f"          {count:,} {fate}" for fate, count in sorted(survey.fates.items()) if fate != "joined"]
+        if 0 < joined < clicks * 0.9:
+            lines.append(f"          likely cause: {survey.likely_cause()}")
+    elif clicks:
+        lines.append("Joins     none: clicks alone warm profiles and item counters, and train no model")
+    for number, ((scope, name), seen) in enumerate(sorted(kinds.items())):
+        described = ", ".join(f"{kind} ({count:,})" for kind, count in sorted(seen.items()))
+        lines.append(f"{'' if number else 'Fields':10}{scope} {printable(name)}: {described}")
+    return lines
+
+
+def _fields_in(events: Iterable[Event]) -> Iterator[tuple[str, Fields]]:
+    for event in events:
+        if isinstance(event, Impression):
+            yield "context", event.fields or {}
+            for fields in (event.inline or {}).values():
+                yield "item", fields
+        elif isinstance(event, Item | User):
+            yield "item" if isinstance(event, Item) else "user", event.fields or {}
+
+
+def _kind_of(value: object) -> str:
+    if not isinstance(value, list):
+        return _KINDS[type(value)]
+    return "list of numbers" if value and not any(isinstance(entry, str) for entry in value) else "list of text"

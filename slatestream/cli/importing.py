@@ -1,0 +1,95 @@
+"""`slatestream import`, and the options with which any command reads a log."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from slatestream.cli.options import DEFAULT_DATA, ConfigFile, Data, Kafka, Overrides, settings
+
+if TYPE_CHECKING:
+    from producers.importer.log import Log
+
+app = typer.Typer()
+
+ROWS_SKIPPED = 3
+"""The exit status when the rest of a log was used. 1 is an error, and 2 is a mistake on the command line."""
+
+Columns = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--column",
+        metavar="ROLE=NAME",
+        help="What a column means, as in user=visitor. Roles: event, user, item, items, impression, timestamp, "
+        "clicked, click_time, position, value, propensity, ignore, item.FIELD, context.FIELD. Repeatable.",
+    ),
+]
+DateFormat = Annotated[
+    str | None, typer.Option("--date-format", metavar="PATTERN", help='How times are written, as in "%d/%m/%Y %H:%M".')
+]
+Encoding = Annotated[str, typer.Option("--encoding", metavar="NAME", help="The text encoding of the files.")]
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Yield a function that takes how much is done, and of how much. The bar shows only on a terminal."""
+    from rich.console import Console
+    from rich.progress import Progress
+
+    console = Console(stderr=True)
+    with Progress(console=console, transient=True, disable=not console.is_terminal, refresh_per_second=4) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total or None)
+
+
+@contextmanager
+def open_log(files: list[Path], columns: list[str] | None, date_format: str | None, encoding: str) -> Iterator["Log"]:
+    """Read a log, and say what was skipped. After the block, exit with `ROWS_SKIPPED` if anything was."""
+    from producers.importer.log import read_log
+    from producers.importer.options import ReadOptions
+    from producers.importer.summary import describe_findings
+
+    with progress_bar("Reading") as progress:
+        log = read_log(files, ReadOptions(columns=columns or (), date_format=date_format, encoding=encoding), progress)
+    with log:
+        _say(describe_findings(log.findings), err=True)
+        yield log
+    if log.findings.skipped:
+        raise typer.Exit(ROWS_SKIPPED)
+
+
+@app.command("import")
+def import_logs(
+    files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Logs, or folders of them.")],
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what was understood, and send nothing.")] = False,
+    wait: Annotated[bool, typer.Option(help="Wait until running services have learned from the log.")] = True,
+    columns: Columns = None,
+    date_format: DateFormat = None,
+    encoding: Encoding = "utf-8",
+    config_file: ConfigFile = None,
+    overrides: Overrides = None,
+    kafka: Kafka = None,
+    data: Data = DEFAULT_DATA,
+) -> None:
+    """Send logs to Kafka: JSON lines, JSON arrays, CSV, TSV or Parquet, in any order.
+
+    What an earlier import sent is skipped. The exit status is 3 if bad rows were left out.
+    """
+    from producers.importer.joins import require_joins
+    from producers.importer.summary import describe_contents, describe_in_depth
+
+    config = settings(config_file, overrides, kafka=kafka)
+    with open_log(files, columns, date_format, encoding) as log:
+        _say(describe_contents(log))
+        if dry_run:
+            with progress_bar("Checking") as progress:
+                lines = describe_in_depth(log, config.join.window, progress)
+            _say(lines)
+        require_joins(log, config.join.window)
+
+
+def _say(lines: Iterable[str], *, err: bool = False) -> None:
+    for line in lines:
+        typer.echo(line, err=err)
