@@ -3,7 +3,7 @@
 import time
 import uuid
 
-from producers.worlds.protocol import START_MS, Body, Ranker
+from producers.worlds.protocol import START_MS, Answer, Body, Ranker
 from producers.worlds.runner import deliver
 from streaming.timestamps import DAY_MS, HOUR_MS
 
@@ -20,7 +20,7 @@ class NamedClock:
         self._now_ms = START_MS
         self._ticked_s = time.monotonic()
 
-    def rank(self, request: Body) -> Body:
+    def rank(self, request: Body) -> Answer:
         self._now_ms = request["timestamp"]
         if time.monotonic() - self._ticked_s > _TICK_S:
             self.advance(self._now_ms)

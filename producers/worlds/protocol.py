@@ -1,6 +1,6 @@
 """What a world is, and what it asks of a ranker."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,6 +8,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 Body = dict[str, Any]
+Answer = Mapping[str, Any]
 Floats = NDArray[np.float64]
 
 START_MS = 1_704_067_200_000
@@ -17,7 +18,7 @@ START_MS = 1_704_067_200_000
 class Ranker(Protocol):
     """The public calls of `Engine` and `Client`."""
 
-    def rank(self, request: Body, /) -> Body: ...
+    def rank(self, request: Body, /) -> Answer: ...
 
     def send(self, events: list[Body], /) -> object: ...
 

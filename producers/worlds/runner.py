@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter
 
 from producers.worlds.measures import Report, Tally
-from producers.worlds.protocol import START_MS, Body, Ranker, Reaction, World
+from producers.worlds.protocol import START_MS, Answer, Body, Ranker, Reaction, World
 from streaming.errors import BadInputError
 from streaming.timestamps import HOUR_MS
 
@@ -39,7 +39,7 @@ def run(world: World, ranker: Ranker, *, watch: Callable[[float, Tally], object]
     return tally.report()
 
 
-def serve(world: World, ranker: Ranker, request: Body) -> tuple[Body, Reaction, Body | None]:
+def serve(world: World, ranker: Ranker, request: Body) -> tuple[Answer, Reaction, Body | None]:
     """Rank one request and show it. Return the slate, the reaction, and the click event if there was a click."""
     slate = ranker.rank(request)
     shown = [item["id"] for item in slate["items"]]
