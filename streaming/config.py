@@ -43,7 +43,9 @@ class JoinConfig(_Section, frozen=True, kw_only=True):
     repeat_memory: Duration = Duration("1h")
     """How long after its window closes an event sent again is still recognised."""
     max_windows: Count = 250_000
-    """Open impressions per partition, and separately, closed ones remembered. Beyond it the oldest is sampled out."""
+    """Open impressions per partition. Beyond it the oldest is sampled out."""
+    max_remembered: Count = 100_000
+    """Per partition, past events kept to recognise repeats, and early clicks kept. Beyond it the oldest goes."""
     max_stamp_mb: Count = 128
     """Features held per partition for open impressions. Beyond it new ones still join, but are not trained on."""
     max_followed: Count = 4_000

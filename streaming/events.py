@@ -10,6 +10,7 @@ from msgspec import Struct
 from streaming.schema import Fields
 
 Arm = Literal["learner", "holdout", "shadow", "fallback"]
+Relay = Literal["probe", "found"]
 
 
 class Decision(Struct, array_like=True, gc=False):
@@ -64,7 +65,7 @@ class Click(_Event):
     user: str
     item: str
     value: float = 1.0
-    relay: Literal["probe", "found"] | None = None
+    relay: Relay | None = None
     """Set, in a record header, on the copies by which joiners look for the impression of a click with no user."""
 
 

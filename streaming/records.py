@@ -2,7 +2,12 @@
 
 from msgspec import Struct, field
 
+from streaming.codec import Codec
 from streaming.events import Arm
+from streaming.timestamps import DAY_MS, HOUR_MS, MINUTE_MS
+
+ABSENCE_STEPS_MS = (30 * MINUTE_MS, 2 * HOUR_MS, 8 * HOUR_MS, *range(DAY_MS, 8 * DAY_MS, DAY_MS))
+"""How long after a user's last slate each absence step ends."""
 
 Label = tuple[int, float]
 """A clicked slot, counted from 0, and the click's value."""
@@ -63,6 +68,7 @@ class Transition(Struct, array_like=True, gc=False):
     at_ms: int
     stamp: bytes
     """The state, and the items that were clicked in it."""
+    clicks: int
     reward: float
     """The sum of those clicks' values."""
     activeness: float
@@ -84,6 +90,10 @@ class Erasure(Struct, array_like=True, gc=False):
 
     user: int
     at_ms: int
+
+
+ERASURE = Codec("an erasure", Erasure)
+"""A record of the `erasures` topic."""
 
 
 class OutcomeBatch(Struct, gc=False):

@@ -1,0 +1,109 @@
+"""The whole loop in this process, behind the same calls as the HTTP client."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import msgspec
+import zstandard
+
+from consumers.clock import Clock
+from consumers.loop import Loop
+from streaming.errors import BadInputError, StoredFormatError
+from streaming.events import Erase, Event, Tick
+from streaming.models.arrays import load_arrays, save_arrays
+from streaming.parse import parse_event, parse_request, to_json
+from streaming.settings import ConfigSource, as_dict, load_config
+from streaming.timestamps import to_ms
+
+Body = dict[str, Any]
+_WHAT = "a saved engine"
+_BATCH = 256
+
+
+class Engine:
+    """Ranks, and learns as events arrive, with no broker. One seed and one series of calls always give one result.
+
+    Its "now" is the latest time of any event or request. It is not safe to share between threads.
+
+    >>> engine = Engine()
+    >>> slate = engine.rank({"user": "u3", "items": ["a2", "a7"], "k": 1})
+    >>> engine.send([{"event": "click", "impression": slate["id"], "user": "u3", "item": "a2"}])
+    {'accepted': 1, 'rejected': []}
+    >>> engine.user("u3")["clicks"]
+    1
+    """
+
+    def __init__(self, config: ConfigSource = None, seed: int = 0) -> None:
+        """`config` is the path of a TOML file, or a nested dict."""
+        self._loop = Loop(load_config(config), seed)
+        self._clock, self._seed = Clock(), seed
+
+    def rank(self, request: Mapping[str, Any]) -> Body:
+        """Answer as `POST /rank` does. A bad request raises `ValueError`."""
+        parsed = parse_request(to_json(request))
+        now_ms = self._clock.request(None if parsed.clock else parsed.at_ms, parsed.user)
+        slate, impression = self._loop.ranker.rank(parsed, now_ms)
+        self._take([(now_ms, impression)])
+        return msgspec.to_builtins(slate)  # type: ignore[no-any-return]
+
+    def send(self, events: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> Body:
+        """Take one event or many, as `POST /events` does."""
+        accepted, rejected = 0, []
+        arrivals: list[tuple[int, Event]] = []
+        for index, body in enumerate([events] if isinstance(events, Mapping) else events):
+            try:
+                event = parse_event(to_json(body))
+            except BadInputError as error:
+                rejected.append({"index": index, "error": str(error)})
+                continue
+            accepted += 1
+            arrivals.append((self._clock.event(event), event))
+            if len(arrivals) == _BATCH:
+                self._take(arrivals)
+                arrivals.clear()
+        if arrivals:
+            self._take(arrivals)
+        return {"accepted": accepted, "rejected": rejected}
+
+    def advance(self, timestamp: int | float | str) -> None:
+        """Move "now" on, which closes the windows that have ended. An earlier time changes nothing."""
+        self._take([(self._clock.advance(to_ms(timestamp)), Tick())])
+
+    def user(self, user: str | int) -> Body | None:
+        """Return the body of `GET /users/{id}`, or None for an unknown user."""
+        return self._loop.joiner.profiles.view(str(user), self._clock.now_ms)
+
+    def erase(self, user: str | int) -> None:
+        """Forget a user, as `DELETE /users/{id}` does."""
+        event = Erase(user=str(user))
+        self._take([(self._clock.event(event), event)])
+
+    def status(self) -> Body:
+        return self._loop.status()
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write everything to one file, from which `load` goes on exactly. A failure leaves an earlier file whole."""
+        settings = as_dict(self._loop.config)
+        del settings["gateway"], settings["kafka"]  # they hold the secrets, and mean nothing here
+        own = msgspec.msgpack.encode((settings, self._seed, self._clock))
+        data = save_arrays(_WHAT, {"engine": own, **self._loop.state()})
+        draft = Path(f"{os.fspath(path)}.partial")
+        draft.write_bytes(zstandard.ZstdCompressor(level=1, write_checksum=True).compress(data))
+        draft.replace(path)
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str]) -> Self:
+        try:
+            arrays = load_arrays(_WHAT, zstandard.decompress(Path(path).read_bytes()))
+        except zstandard.ZstdError as error:
+            raise StoredFormatError(f"{path} is damaged, or is not {_WHAT}: {error}") from None
+        settings, seed, clock = msgspec.msgpack.decode(arrays.pop("engine").data, type=tuple[Body, int, Clock])
+        engine = cls(settings, seed)
+        engine._clock = clock
+        engine._loop.restore(arrays)
+        return engine
+
+    def _take(self, arrivals: list[tuple[int, Event]]) -> None:
+        self._loop.learn(self._loop.join(arrivals))

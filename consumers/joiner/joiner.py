@@ -1,0 +1,253 @@
+"""One partition's joiner: it gives each event to its clock, and keeps the changelog."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+
+from msgspec import Struct
+
+from consumers.joiner.activity import Activity
+from consumers.joiner.context import Partition
+from consumers.joiner.entries import Past, joint_key
+from consumers.joiner.output import Changes, Joined, Records
+from consumers.joiner.queue import NEVER_MS
+from consumers.joiner.timeline import Position, Timeline
+from streaming.codec import Codec
+from streaming.config import Config
+from streaming.events import Click, Erase, Event, Impression, Item, Return, Tick, User
+from streaming.features.fields import pack_fields
+from streaming.hashing import key_of
+from streaming.ledger import Kind, Ledger
+from streaming.records import ERASURE, Erasure
+from streaming.stores.catalogue import ENTRY, Catalogue
+from streaming.stores.profiles import record_key
+from streaming.timestamps import DAY_MS, SECOND_MS
+
+OUTAGE_MS = 30 * SECOND_MS
+"""Gateways beat every few seconds, so a longer silence means that clicks could not reach us."""
+MAX_CLOCKS = 16
+_LIVE = 0
+_KINDS: dict[type[Event], Kind] = {
+    Impression: "impression",
+    Click: "click",
+    Return: "return",
+    User: "user",
+    Erase: "erase",
+}
+
+
+class _Head(Struct):
+    ledger: Ledger
+    clocks: dict[int, Position]
+    alive_ms: int
+    beat_ms: int
+
+
+_HEAD = Codec("the joiner's state", _Head)
+
+
+class Joiner:
+    def __init__(
+        self,
+        config: Config,
+        catalogue: Catalogue,
+        partition: int = 0,
+        partitions: int = 1,
+        *,
+        counts_items: bool = False,
+        watch: bool = False,
+    ) -> None:
+        """Join one partition's events.
+
+        Args:
+            counts_items: move the catalogue's counters directly, where no service stands between.
+            watch: list each window as it opens, in `Joined.opened`.
+        """
+        self.ledger = Ledger()
+        self._shared = Partition(config, partitions, self.ledger, {}, Joined())
+        self._activity = Activity(config, partitions)
+        self._live = Timeline(self._shared, self._activity, catalogue, live=True, counts_here=counts_items)
+        self._clocks = {_LIVE: self._live}
+        self.profiles = self._activity.profiles
+        self._catalogue, self._partition, self._watch = catalogue, partition, watch
+        self._alive_ms = self._beat_ms = -NEVER_MS
+        self._new_erasures: set[int] = set()
+        self._ended: Records = []
+        self._restored: dict[bytes, bytes] = {}
+
+    @property
+    def next_deadline_ms(self) -> int | None:
+        """When the live clock next needs a tick."""
+        due_ms = self._live.due_ms
+        return None if due_ms == NEVER_MS else -(-due_ms // SECOND_MS) * SECOND_MS
+
+    def process(self, arrivals: Iterable[tuple[int, Event]], *, end: bool = False) -> Joined:
+        """Take events with their arrival times. With `end` the log is over, and every window closes."""
+        out = self._shared.out = Joined(opened=[] if self._watch else None)
+        self._live.steps.released = out.transitions.transitions
+        received, erased, live = self.ledger.received, self._shared.erased, self._live
+        for arrived_ms, event in arrivals:
+            if self._beat_ms > 0:
+                self._check_for_outage(arrived_ms, event)
+            live.advance(arrived_ms)
+            if event.clock:
+                timeline = self._clock(key_of(event.clock), arrived_ms)
+                timeline.advance(at_ms := timeline.context.now_ms if event.at_ms is None else event.at_ms)
+            else:
+                timeline, at_ms = live, arrived_ms if event.at_ms is None else min(event.at_ms, arrived_ms)
+            if isinstance(event, Tick):
+                self._tick(event, arrived_ms)
+                continue
+            if isinstance(event, Item):
+                self._item(timeline, event, at_ms if event.clock else arrived_ms)
+                continue
+            user, kind = key_of(event.user), _KINDS[type(event)]
+            received[kind] += not (isinstance(event, Click) and event.relay)
+            if erased and at_ms < erased.get(user, 0) and not isinstance(event, Erase):
+                self.ledger.fates[kind]["erased"] += 1
+            elif isinstance(event, Impression):
+                timeline.impressions.take(event, user, at_ms)
+            elif isinstance(event, Click):
+                timeline.clicks.take(event, user, at_ms)
+            else:
+                self._user_event(timeline, event, user, at_ms, at_ms if event.clock else arrived_ms)
+        for clock in list(self._clocks) if end else ():
+            self._end(clock)
+        if not self._live.context.counts_here:
+            out.items += [(item.encode(), None) for item in self._catalogue.take_evicted()]
+        return out
+
+    def changes(self, *, whole: bool = False) -> Changes:
+        """Return what has changed since the last call, or else the `whole` state."""
+        changes = Changes([], [] if whole else self._ended, [])
+        self._ended = []
+        for clock, timeline in self._clocks.items():
+            activity = timeline.context.activity
+            users = activity.profiles.table.index if whole else activity.changed
+            prefix, records = (b"", changes.profiles) if clock == _LIVE else (b"%d/user/" % clock, changes.state)
+            records += [(prefix + record_key(user), activity.profiles.record(user)) for user in users]
+            activity.changed.clear()
+            for number, queue in enumerate(timeline.queues):
+                changes.state.extend(queue.changes(b"%d/%d/" % (clock, number), whole=whole))
+        positions = {clock: timeline.save() for clock, timeline in self._clocks.items()}
+        changes.state.append((b"head", _HEAD.encode(_Head(self.ledger, positions, self._alive_ms, self._beat_ms))))
+        for user in self._shared.erased if whole else self._new_erasures:
+            changes.erasures.append((record_key(user), ERASURE.encode(Erasure(user, self._shared.erased[user]))))
+        self._new_erasures.clear()
+        return changes
+
+    def restore(self, changes: Changes) -> None:
+        """Take the next part of the changelog. Call `finish_restore` after the last."""
+        for key, record in changes.profiles:
+            self.profiles.apply(key, record)
+        for key, record in changes.state:
+            if record is None:
+                self._restored.pop(key, None)
+            else:
+                self._restored[key] = record
+        for _, record in changes.erasures:
+            if record is not None:
+                erasure = ERASURE.decode(record)
+                self._shared.erased[erasure.user] = erasure.at_ms
+
+    def finish_restore(self) -> None:
+        records, self._restored = self._restored, {}
+        if b"head" not in records:
+            return
+        head = _HEAD.decode(records.pop(b"head"))
+        self.ledger.received.update(head.ledger.received)
+        for kind, fates in head.ledger.fates.items():
+            self.ledger.fates[kind].update(fates)
+        self._alive_ms, self._beat_ms = head.alive_ms, head.beat_ms
+        timelines = {clock: self._clock(clock, 0) for clock in head.clocks}
+        journals: defaultdict[int, defaultdict[int, dict[int, bytes]]] = defaultdict(lambda: defaultdict(dict))
+        while records:
+            key, record = records.popitem()
+            clock, part, name = key.split(b"/", 2)
+            if part != b"user":
+                journals[int(clock)][int(part)][int(name)] = record
+            elif int(clock) in timelines:
+                timelines[int(clock)].context.activity.profiles.apply(name, record)
+        for number, timeline in timelines.items():
+            timeline.restore(head.clocks[number], journals[number])
+
+    def _check_for_outage(self, arrived_ms: int, event: Event) -> None:
+        if arrived_ms - self._alive_ms > OUTAGE_MS >= self._alive_ms - self._beat_ms:
+            self._live.position.interrupted_ms, self._live.position.blind_until_ms = self._alive_ms, arrived_ms
+        if not event.clock and not isinstance(event, Tick):
+            self._alive_ms = arrived_ms
+
+    def _clock(self, clock: int, arrived_ms: int) -> Timeline:
+        if (timeline := self._clocks.get(clock)) is None:
+            if len(self._clocks) > MAX_CLOCKS:
+                self._end(min(self._clocks.keys() - {_LIVE}, key=lambda c: self._clocks[c].position.used_ms))
+            config = self._shared.config
+            activity = Activity(config, self._shared.partitions, self._activity)
+            scratch = Catalogue(config, inherits=self._catalogue)
+            timeline = self._clocks[clock] = Timeline(self._shared, activity, scratch, live=False, counts_here=True)
+        timeline.position.used_ms = arrived_ms
+        timeline.steps.released = self._shared.out.transitions.transitions
+        return timeline
+
+    def _tick(self, tick: Tick, arrived_ms: int) -> None:
+        if tick.clock:
+            if tick.signal == "end":
+                self._end(key_of(tick.clock))
+            return
+        if tick.signal == "alive":
+            self._alive_ms = self._beat_ms = arrived_ms
+        for clock, timeline in list(self._clocks.items()):
+            if clock != _LIVE and arrived_ms - timeline.position.used_ms > DAY_MS:
+                self._end(clock)
+
+    def _end(self, clock: int) -> None:
+        timeline = self._clocks[clock]
+        timeline.steps.released = self._shared.out.transitions.transitions
+        timeline.end()
+        if clock != _LIVE:
+            del self._clocks[clock]
+            activity = timeline.context.activity
+            users = activity.profiles.table.index.keys() | activity.changed
+            if timeline.position.cursors:  # else none of it was ever stored
+                self._ended += [(b"%d/user/%b" % (clock, record_key(user)), None) for user in users]
+            for number, queue in enumerate(timeline.queues):
+                queue.entries.clear()
+                self._ended += queue.changes(b"%d/%d/" % (clock, number))
+
+    def _item(self, timeline: Timeline, event: Item, at_ms: int) -> None:
+        if timeline is not self._live:
+            timeline.context.catalogue.put(event, at_ms)
+            if key_of(event.item) % self._shared.partitions != self._partition:
+                return  # every partition is sent a named clock's items, and one accounts for each
+        entry = self._catalogue.put(event, at_ms)
+        self.ledger.received["item"] += 1
+        self.ledger.fates["item"]["late" if entry is None else "learned"] += 1
+        if entry is not None:
+            self._shared.out.items.append((event.item.encode(), ENTRY.encode(entry)))
+
+    def _user_event(self, timeline: Timeline, event: Return | User | Erase, user: int, at_ms: int, now_ms: int) -> None:
+        activity, fates = timeline.context.activity, self.ledger.fates[_KINDS[type(event)]]
+        if isinstance(event, Erase):
+            self._erase(user, now_ms)
+        elif isinstance(event, User):
+            activity.described(user, pack_fields(event.fields), now_ms)
+        elif joint_key(user, at_ms) in timeline.windows.past.entries:
+            fates["repeated"] += 1
+            return
+        elif activity.admit(user, timeline.context.now_ms, 0, 0):
+            timeline.windows.remember(Past(joint_key(user, at_ms), timeline.context.now_ms, 0))
+            activity.came(user, at_ms)
+        else:
+            fates["throttled"] += 1
+            return
+        fates["learned"] += 1
+
+    def _erase(self, user: int, at_ms: int) -> None:
+        if at_ms < self._shared.erased.get(user, 0):
+            return
+        self._shared.erased[user] = at_ms
+        self._new_erasures.add(user)
+        for timeline in self._clocks.values():
+            timeline.erase(user)
+        out = self._shared.out
+        out.outcomes.erasures.append(Erasure(user, at_ms))
+        out.transitions.erasures.append(Erasure(user, at_ms))

@@ -1,0 +1,67 @@
+"""Learns where each numeric field lies and how far it spreads, so that users need not scale anything."""
+
+import math
+
+import numpy as np
+
+from streaming.features.fields import MAX_NUMBERS
+from streaming.jit import Doubles, Floats, step
+
+FIELDS = 512
+NAME, SEEN, CENTRES, SPREADS = 0, 1, 2, 2 + MAX_NUMBERS
+_PROBES = 8
+_OUTLIER = 50.0
+_SETTLED = 4_096
+
+
+def new_scaler() -> Doubles:
+    """Return one row a field: its name's hash, how often it was seen, then each element's centre and spread."""
+    return np.zeros((FIELDS, SPREADS + MAX_NUMBERS))
+
+
+@step
+def find(scaler: Doubles, name: int, claim: bool) -> int:
+    """Return the field's row, or -1. With `claim`, a new field takes the place of the least seen nearby."""
+    weakest = name % FIELDS
+    for probe in range(_PROBES):
+        row = (name + probe) % FIELDS
+        if scaler[row, NAME] == name + 1:
+            return row
+        if scaler[row, SEEN] < scaler[weakest, SEEN]:
+            weakest = row
+    if not claim:
+        return -1
+    for column in range(scaler.shape[1]):
+        scaler[weakest, column] = 0.0
+    scaler[weakest, NAME] = name + 1
+    return weakest
+
+
+@step
+def observe(field: Doubles, numbers: Floats) -> None:
+    """Track the mean and the mean absolute deviation. Outliers are clipped, and early ones fade exponentially."""
+    field[SEEN] += 1
+    if field[SEEN] > _SETTLED and field[SEEN] % 8:
+        return
+    rate = max(1 / field[SEEN], 0.1 / math.sqrt(field[SEEN]), 2e-4)
+    for i in range(len(numbers)):
+        distance, spread = numbers[i] - field[CENTRES + i], field[SPREADS + i]
+        if not math.isfinite(distance):
+            continue
+        if field[SEEN] == 1:
+            field[CENTRES + i] = numbers[i]
+            continue
+        if spread > 0:
+            distance = min(max(distance, -_OUTLIER * spread), _OUTLIER * spread)
+        field[CENTRES + i] += rate * distance
+        field[SPREADS + i] += rate * (abs(distance) - spread)
+
+
+@step
+def standardise(field: Doubles, numbers: Floats, out: Floats) -> None:
+    """Write each number's z-score, squashed into (−4, 4). What is missing or has never varied is 0."""
+    centres, spreads = field[CENTRES:SPREADS], field[SPREADS:]
+    for i in range(len(numbers)):
+        distance, spread = numbers[i] - centres[i], 1.25 * spreads[i]
+        z = distance / math.sqrt(spread * spread + distance * distance / 16)
+        out[i] = z if spread > 0 and abs(z) <= 4.5 else 0.0

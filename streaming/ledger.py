@@ -1,0 +1,56 @@
+"""Where every event went. Each is received once and meets one fate; those between the two are waiting."""
+
+from collections.abc import Iterable
+from typing import Literal, get_args
+
+from msgspec import Struct, field
+
+Kind = Literal["impression", "click", "return", "item", "user", "erase", "invalid"]
+Fate = Literal[
+    "learned",
+    "confirmation",  # the caller's own account of a slate from /rank, which replaced what was assumed
+    "repeated",
+    "late",  # a click after its window closed
+    "unmatched",  # a click that joined no impression
+    "unconfirmed",  # a deferred slate that no impression confirmed
+    "throttled",
+    "sampled_out",
+    "outage",  # its window spanned an outage, so its clicks cannot be trusted to be complete
+    "erased",
+    "dead_lettered",
+]
+KINDS: tuple[Kind, ...] = get_args(Kind)
+FATES: tuple[Fate, ...] = get_args(Fate)
+
+
+class Ledger(Struct):
+    received: dict[Kind, int] = field(default_factory=lambda: dict.fromkeys(KINDS, 0))
+    fates: dict[Kind, dict[Fate, int]] = field(default_factory=lambda: {k: dict.fromkeys(FATES, 0) for k in KINDS})
+
+    def dead_letter(self) -> None:
+        self.received["invalid"] += 1
+        self.fates["invalid"]["dead_lettered"] += 1
+
+    def waiting(self, kind: Kind) -> int:
+        return self.received[kind] - sum(self.fates[kind].values())
+
+    def table(self) -> dict[str, dict[str, int]]:
+        """Return, for each kind, how many were received, are waiting, and met each fate that any has met."""
+        return {
+            kind: {
+                "received": self.received[kind],
+                "waiting": self.waiting(kind),
+                **{fate: count for fate, count in self.fates[kind].items() if count or fate == "learned"},
+            }
+            for kind in KINDS
+        }
+
+    @classmethod
+    def total(cls, ledgers: Iterable["Ledger"]) -> "Ledger":
+        total = cls()
+        for ledger in ledgers:
+            for kind in KINDS:
+                total.received[kind] += ledger.received[kind]
+                for fate, count in ledger.fates[kind].items():
+                    total.fates[kind][fate] += count
+        return total

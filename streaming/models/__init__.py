@@ -1,0 +1,1 @@
+"""The click model, the Q network as it is served, and the slate optimisers."""

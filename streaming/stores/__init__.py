@@ -1,0 +1,1 @@
+"""The bounded stores of users and items that the gateway and the joiner each keep."""
