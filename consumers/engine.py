@@ -10,6 +10,7 @@ import zstandard
 
 from consumers.clock import Clock
 from consumers.loop import Loop
+from consumers.pctr.classifier import Classifier
 from streaming.errors import BadInputError, StoredFormatError
 from streaming.events import Erase, Event, Tick
 from streaming.models.arrays import load_arrays, save_arrays
@@ -35,9 +36,9 @@ class Engine:
     1
     """
 
-    def __init__(self, config: ConfigSource = None, seed: int = 0) -> None:
-        """`config` is the path of a TOML file, or a nested dict."""
-        self._loop = Loop(load_config(config), seed)
+    def __init__(self, config: ConfigSource = None, seed: int = 0, *, classifier: Classifier | None = None) -> None:
+        """`config` is the path of a TOML file, or a nested dict. A river `classifier` replaces the click model."""
+        self._loop = Loop(load_config(config), seed, classifier=classifier)
         self._clock, self._seed = Clock(), seed
 
     def rank(self, request: Mapping[str, Any]) -> Body:

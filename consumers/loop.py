@@ -9,6 +9,7 @@ import msgspec
 from consumers.joiner import Changes, Joined, Joiner
 from consumers.learner import Learner
 from consumers.pctr import Pctr
+from consumers.pctr.classifier import Classifier, RiverClickModel
 from streaming.config import Config
 from streaming.events import Event
 from streaming.models.arrays import Arrays
@@ -21,12 +22,16 @@ from streaming.stores.catalogue import Catalogue
 
 
 class Loop:
-    def __init__(self, config: Config, seed: int = 0, *, watch: bool = False) -> None:
+    def __init__(
+        self, config: Config, seed: int = 0, *, watch: bool = False, classifier: Classifier | None = None
+    ) -> None:
         """With `watch`, `join` lists each impression and its stamp as its window opens."""
         self.config = config
         self.catalogue = Catalogue(config)
         self.joiner = Joiner(config, self.catalogue, counts_items=True, watch=watch)
         self.pctr = Pctr(config, self.catalogue, seed)
+        if classifier is not None:
+            self.pctr.adopt(RiverClickModel(config.pctr, classifier))
         self.learner = Learner(config, seed)
         self.ranker = Ranker(config, self.joiner.profiles, self.catalogue, seed)
         self.ranker.model = Model(0, self.pctr.click)

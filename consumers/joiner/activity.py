@@ -5,7 +5,7 @@ import numpy as np
 from streaming.config import Config
 from streaming.features import profile, spans, stamp
 from streaming.features.stamp import as_words
-from streaming.jit import Doubles, Records, Words, kernel
+from streaming.jit import Doubles, Records, Words, kernel, wide
 from streaming.stores.profiles import Profiles
 from streaming.timestamps import MINUTE_MS
 
@@ -107,7 +107,7 @@ def _tally(records: Records, row: int, impressions: int, clicks: int, returns: i
 
 @kernel
 def _admit(records: Records, row: int, now_ms: int, spacing_ms: int, impressions: int, clicks: int) -> bool:
-    _tally(records, row, impressions, clicks, np.int64(0))
+    _tally(records, row, impressions, clicks, wide(0))
     user = records[row]
     user.live = 1
     if user.busy_until_ms >= now_ms + MINUTE_MS:
@@ -125,10 +125,10 @@ def _came(records: Records, row: int, at_ms: int, rule: Doubles, history: bool) 
 def _replace_seen(records: Records, row: int, words: Words, assumed: int, shown: int) -> None:
     seen = records[row].seen_items
     assumed, shown, before = min(assumed, len(seen)), min(shown, len(seen)), seen.copy()
-    at = np.int64(words[0])
+    at = wide(words[0])
     for slot in range(len(seen)):
         if slot < shown and at < len(words):
-            seen[slot] = profile.short_tag(np.int64(words[at + stamp.HASH]))
+            seen[slot] = profile.short_tag(wide(words[at + stamp.HASH]))
             at += words[at]
         else:
             source = slot - shown + assumed
@@ -145,16 +145,16 @@ def _saw(
     returned = profile.arrive(user, at_ms, rule, True)
     first = user.depth == 0 and user.absence_h > 0
     profile.note_slate(user, at_ms)
-    _replace_seen(records, row, words, np.int64(0), shown)
+    _replace_seen(records, row, words, wide(0), shown)
     return returned, first, min(_ORDINARY_SLATES / user.shown[spans.DAY], 1.0)
 
 
 @kernel
 def _clicked(records: Records, row: int, at_ms: int, rule: Doubles, item: Words, history: bool) -> tuple[bool, float]:
-    user, item_hash = records[row], np.int64(item[stamp.HASH])
+    user, item_hash = records[row], wide(item[stamp.HASH])
     past = history and user.live != 0
     returned = not past and profile.arrive(user, at_ms, rule, False)
-    profile.learn_taste(user, item_hash, item, item.view(np.float32), np.int64(stamp.ITEM_FIELDS), len(item), past)
+    profile.learn_taste(user, item_hash, item, item.view(np.float32), wide(stamp.ITEM_FIELDS), len(item), past)
     repeats = 0
     for tag in user.clicked_items:
         repeats += tag == profile.short_tag(item_hash)

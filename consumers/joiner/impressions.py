@@ -107,7 +107,7 @@ class Impressions:
         parts = stamp.items_of(stamped, stamp.count_items(stamp.as_words(stamped)))
         known = dict(zip(served, parts, strict=False))
         catalogue, rows = self._context.catalogue, self._context.rows
-        shown = [known.pop(i, None) or catalogue.stamp([i], rows([i]), event.inline, at_ms) for i in event.items]
+        shown = [known.pop(i, b"") or catalogue.stamp([i], rows([i]), event.inline, at_ms) for i in event.items]
         runners_up = parts[len(served) :] if set(event.items) <= set(served) else []
         return b"".join([stamp.head_of(stamped), *shown, *known.values(), *runners_up])
 

@@ -47,6 +47,8 @@ class Learner:
         self.replay = Replay(config.learner.memory)
         self._config, self._seed = config, seed
         self._progress = _Progress()
+        self._adam: Arrays
+        """A loaded optimiser state, until there is a trainer to take it."""
         self._start(Networks.new(config.learner, np.random.default_rng(seed)))
 
     @property
@@ -92,6 +94,11 @@ class Learner:
             self._update(self.replay.sample(size, np.random.default_rng((self._seed, self.updates))))
         return count
 
+    def prepare(self, steps: list[Transition]) -> tuple[schema.Inputs, Floats]:
+        """Return a batch's inputs and targets: all of an update that needs no torch."""
+        features = expand([step.stamp for step in steps], self.click.scaler)
+        return schema.lay_out(features, self._networks.online.columns, self._hits), self._targets(steps)
+
     def shed(self) -> None:
         """Give up the updates that are owed, to catch up with the log."""
         self._progress.report.sampled_out += int(self._progress.owed / self._config.learner.replays)
@@ -120,13 +127,17 @@ class Learner:
 
     def save(self) -> bytes:
         networks = self._networks
-        weights = {"online": networks.online.to_bytes(), "label": networks.label_weights}
-        rest = {
-            "served": networks.served_weights,
-            "hits": self._hits,
-            "progress": msgspec.msgpack.encode(self._progress),
-        }
-        return save_arrays(_WHAT, {**weights, **rest, **(self._trainer.state() if self._trainer else self._adam)})
+        return save_arrays(
+            _WHAT,
+            {
+                "online": networks.online.to_bytes(),
+                "label": networks.label_weights,
+                "served": networks.served_weights,
+                "hits": self._hits,
+                "progress": msgspec.msgpack.encode(self._progress),
+                **(self._trainer.state() if self._trainer else self._adam),
+            },
+        )
 
     def load(self, data: bytes) -> None:
         """Go on from a checkpoint. Its network is kept even where the settings now ask for another shape."""
@@ -139,17 +150,15 @@ class Learner:
         self._networks = networks
         self._hits = schema.new_hits(networks.online.columns)
         self._trainer: Trainer | None = None
-        self._adam: Arrays = {}
+        self._adam = {}
 
     def _update(self, steps: list[Transition]) -> None:
         networks, progress, report = self._networks, self._progress, self._progress.report
-        online, wanted = networks.online, self._targets(steps)
-        inputs = schema.lay_out(expand([step.stamp for step in steps], self.click.scaler), online.columns, self._hits)
+        online, (inputs, wanted) = networks.online, self.prepare(steps)
         if self._trainer is None:
             from consumers.learner.network import Trainer  # torch takes seconds to load, and only training needs it
 
-            self._trainer = Trainer(self._config.learner, online)
-            self._trainer.restore(self._adam)
+            self._trainer = Trainer(self._config.learner, online, self._adam)
         loss, value = self._trainer.step(inputs, wanted)
         networks.follow(self._config.learner)
         report.updates += 1

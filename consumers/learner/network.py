@@ -2,10 +2,12 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.optim.adam import adam
 
 from consumers.learner.schema import Inputs
 from streaming.config import LearnerConfig
@@ -13,6 +15,15 @@ from streaming.errors import BadInputError
 from streaming.jit import Floats
 from streaming.models.arrays import Arrays
 from streaming.models.q import STATE_INPUTS, QNetwork, layer_shapes
+
+_ADAM: dict[str, Any] = {
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "eps": 1e-8,
+    "weight_decay": 0,
+    "amsgrad": False,
+    "maximize": False,
+}
 
 
 def predict(
@@ -45,7 +56,8 @@ def _perceptron(layers: Sequence[Tensor], x: Tensor) -> Tensor:
 class Trainer:
     """Takes Adam steps on a network's weights, in place."""
 
-    def __init__(self, config: LearnerConfig, network: QNetwork) -> None:
+    def __init__(self, config: LearnerConfig, network: QNetwork, state: Arrays) -> None:
+        """`state` is what an earlier trainer's `state` returned, or empty."""
         torch.set_num_threads(1)  # at these sizes more threads only spin
         self._network = network
         self._shapes = layer_shapes(tuple(network.hidden.tolist()))
@@ -55,7 +67,11 @@ class Trainer:
             self._weights = self._host.to(config.device).detach().requires_grad_()
         except (RuntimeError, AssertionError) as error:
             raise BadInputError(f"setting learner.device: {str(error).splitlines()[0]}") from None
-        self._adam = torch.optim.Adam([self._weights], lr=config.learning_rate, fused=True)
+        self._rate = config.learning_rate
+        # Adam's functional form, since the class loads torch's compiler, which takes seconds and 100 MB.
+        blank = np.zeros_like(network.weights)
+        start = state or {"adam_mean": blank, "adam_square": blank, "adam_steps": np.zeros(1, np.float32)}
+        self._adam = {name: torch.tensor(array, device=self._weights.device) for name, array in start.items()}
 
     def step(self, inputs: Inputs, targets: Floats) -> tuple[float, float]:
         """Take one step on the squared error, and return the loss and the mean prediction.
@@ -65,24 +81,17 @@ class Trainer:
         weights, device = self._weights, self._weights.device
         with torch.no_grad():
             weights.copy_(self._host)  # on the CPU they are one tensor, and this does nothing
-        parts = [part.view(shape) for part, shape in zip(weights.split(self._sizes), self._shapes, strict=True)]
+        parts = [part.view(shape) for part, shape in zip(torch.split(weights, self._sizes), self._shapes, strict=True)]
         states, items, owners, wanted = (torch.from_numpy(array).to(device) for array in (*inputs, targets))
         predicted = predict(parts, states, items, owners, self._network.dueling, self._network.scale)
         assert predicted.shape == wanted.shape
         loss = torch.nn.functional.mse_loss(predicted, wanted)
-        weights.grad = None
         if math.isfinite(loss.item()):
-            torch.autograd.backward(loss)
-            self._adam.step()
+            gradient, state = torch.autograd.grad(loss, weights)[0], self._adam
+            tensors = [weights.detach()], [gradient], [state["adam_mean"]], [state["adam_square"]]
+            adam(*tensors, [], [state["adam_steps"]], fused=True, lr=self._rate, **_ADAM)
             self._host.copy_(weights.detach())
         return loss.item(), predicted.mean().item()
 
     def state(self) -> Arrays:
-        return {
-            f"adam_{name}": np.atleast_1d(value.cpu().numpy())
-            for name, value in self._adam.state[self._weights].items()
-        }
-
-    def restore(self, arrays: Arrays) -> None:
-        state = {name.removeprefix("adam_"): torch.tensor(a).squeeze() for name, a in arrays.items() if "adam_" in name}
-        self._adam.load_state_dict(self._adam.state_dict() | {"state": {0: state} if state else {}})
+        return {name: tensor.cpu().numpy() for name, tensor in self._adam.items()}

@@ -5,7 +5,7 @@ from bisect import bisect
 from collections import deque
 
 from msgspec import Struct, field
-from river import drift, metrics, stats, utils
+from river import drift, metrics, stats
 
 from streaming.records import Outcome
 from streaming.status import CalibrationBin, PctrReport
@@ -32,7 +32,7 @@ class Monitor:
     def __init__(self, totals: Totals | None = None) -> None:
         self._totals = totals or Totals()
         self._recent = deque(self._totals.recent, _WINDOW_ITEMS)
-        self._activeness = utils.Rolling(stats.Mean, window_size=_WINDOW_ITEMS // _SAMPLE)
+        self._activeness = stats.EWMean(0.005)
         self._drift = drift.ADWIN(delta=1e-4)
 
     def count(self, outcomes: list[Outcome]) -> None:

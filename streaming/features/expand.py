@@ -14,7 +14,7 @@ from streaming.features import spans, stamp
 from streaming.features.fields import NUMBERS, TOKENS, read_header
 from streaming.features.profile import LASTING_UNIT, PROFILE, RECENT_UNIT, TAGS, TASTE, TASTE_UNIT, short_tag
 from streaming.features.roles import AXIS, BIAS, HISTORY, ID, LAST, NUMBER, SIGNAL, TOKEN, WORD, make_key
-from streaming.jit import Doubles, Floats, Ints, Record, Words, kernel, step
+from streaming.jit import Doubles, Floats, Ints, Record, Words, kernel, step, wide
 from streaming.timestamps import DAY_MS
 
 # Sources of the features that come from no field. Item and state keys differ even for the same field.
@@ -49,7 +49,7 @@ def _expand(words: Words, sizes: Ints, scaler: Doubles, learn: bool) -> tuple[Wo
     values = np.empty(len(keys), np.float32)
     rows, slates = np.zeros(most_rows + 1, np.int64), np.zeros(len(sizes) + 1, np.int64)
     numbers = words.view(np.float32)
-    at = row = n = np.int64(0)
+    at = row = n = wide(0)
     for slate in range(len(sizes)):
         end = at + sizes[slate] // 4
         profile = words[at + stamp.PROFILE_AT : at + stamp.HEAD_FIELDS].view(PROFILE)[0]
@@ -89,7 +89,7 @@ def _fields(
         row = scaling.find(scaler, 2 * name + is_item, learn) if kind == NUMBERS and count else -1
         if kind != NUMBERS:
             for i in range(count):
-                key = make_key(np.int64(words[at + i]), side, TOKEN if kind == TOKENS else WORD)
+                key = make_key(wide(words[at + i]), side, TOKEN if kind == TOKENS else WORD)
                 n = _put(key, 1 / math.sqrt(count), keys, values, n)
         elif row >= 0:
             if learn:
@@ -107,7 +107,7 @@ def _fields(
 
 @step
 def _state(words: Words, numbers: Floats, profile: Record, keys: Words, values: Floats, n: int) -> int:
-    at_ms = np.int64(words[stamp.AT]) + (np.int64(words[stamp.AT + 1]) << 32)
+    at_ms = wide(words[stamp.AT]) + (wide(words[stamp.AT + 1]) << 32)
     day, shown, clicked = at_ms / DAY_MS, profile.shown, profile.clicked
     signals = (
         2.0 * numbers[stamp.ACTIVENESS] - 1,
@@ -132,9 +132,9 @@ def _state(words: Words, numbers: Floats, profile: Record, keys: Words, values: 
         n = _put(make_key(_STATE_SIGNALS, 48 + span, SIGNAL), math.log(1.0 + clicked[span]) / 4, keys, values, n)
     if words[stamp.STAGE]:
         n = _put(make_key(_STAGES, 0, HISTORY), 3.0, keys, values, n)
-        n = _put(make_key(_STAGES, np.int64(words[stamp.STAGE]), HISTORY), 2.0, keys, values, n)
+        n = _put(make_key(_STAGES, wide(words[stamp.STAGE]), HISTORY), 2.0, keys, values, n)
     for slot in range(TAGS):
-        tag = np.int64(profile.tags[slot])
+        tag = wide(profile.tags[slot])
         if tag:
             lasting, recent = profile.lasting[slot] / LASTING_UNIT, profile.recent[slot] / RECENT_UNIT
             n = _put(make_key(tag, _LASTING, HISTORY), lasting / math.sqrt(8 + lasting), keys, values, n)
@@ -147,7 +147,7 @@ def _state(words: Words, numbers: Floats, profile: Record, keys: Words, values: 
 
 @step
 def _item(words: Words, numbers: Floats, profile: Record, keys: Words, values: Floats, n: int) -> int:
-    item, age_h = np.int64(words[stamp.HASH]), numbers[stamp.AGE_H]
+    item, age_h = wide(words[stamp.HASH]), numbers[stamp.AGE_H]
     clicks, expected = numbers[stamp.CLICKS : stamp.EXPECTED], numbers[stamp.EXPECTED : stamp.ITEM_FIELDS]
     if expected[spans.YEAR] > 0:
         ratio = 1.0
@@ -191,7 +191,7 @@ def _affinities(words: Words, numbers: Floats, profile: Record, keys: Words, val
         if kind == TOKENS and count:
             lasting = recent = np.uint32(0)
             for i in range(count):
-                tag = np.uint16(short_tag(np.int64(words[at + i])))
+                tag = np.uint16(short_tag(wide(words[at + i])))
                 for slot in range(TAGS):
                     lasting += np.uint32(profile.lasting[slot] * (profile.tags[slot] == tag))
                     recent += np.uint32(profile.recent[slot] * (profile.tags[slot] == tag))

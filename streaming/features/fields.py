@@ -11,7 +11,7 @@ from functools import lru_cache
 import numpy as np
 from xxhash import xxh32_intdigest
 
-from streaming.jit import Words, step
+from streaming.jit import Words, step, wide
 from streaming.schema import Fields, Value
 
 TOKENS, TEXT, NUMBERS = 0, 1, 2
@@ -46,8 +46,8 @@ def pack_fields(fields: Fields | None) -> bytes:
 @step
 def read_header(words: Words, at: int, end: int) -> tuple[int, int, int]:
     """Return the name hash, kind and count of the field at `at`."""
-    header = np.int64(words[at])
-    return header >> 10, (header >> 8) & 3, min(header & 255, MAX_NUMBERS, end - at - 1)  # type: ignore[return-value]
+    header = wide(words[at])
+    return header >> 10, (header >> 8) & 3, min(header & 255, MAX_NUMBERS, end - at - 1)
 
 
 def _pack_single(name: str, value: Value) -> bytes:

@@ -7,7 +7,7 @@ import numpy as np
 from streaming.config import ActivenessConfig
 from streaming.features import spans
 from streaming.features.fields import NUMBERS, TOKENS, read_header
-from streaming.jit import Doubles, Floats, Record, Words, step
+from streaming.jit import Doubles, Floats, Record, Words, step, wide
 from streaming.timestamps import DAY_MS
 
 TAGS = 32
@@ -115,7 +115,7 @@ def learn_taste(profile: Record, item_hash: int, words: Words, numbers: Floats, 
         at += 1
         if kind == TOKENS:
             for token in range(at, at + count):
-                _add_tag(profile, short_tag(np.int64(words[token])), 1 / math.sqrt(count), past)
+                _add_tag(profile, short_tag(wide(words[token])), 1 / math.sqrt(count), past)
                 tagged = True
         elif kind == NUMBERS and count > 1 and not past:
             _add_direction(profile, numbers, at, count)

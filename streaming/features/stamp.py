@@ -14,7 +14,7 @@ import numpy as np
 from streaming.features import spans
 from streaming.features.fields import read_header
 from streaming.features.profile import PROFILE, activeness_at, arrive
-from streaming.jit import Doubles, Floats, Ints, Record, Records, Words, kernel, step
+from streaming.jit import Doubles, Floats, Ints, Record, Records, Words, kernel, step, wide
 
 STAGE, ACTIVENESS, AT, PROFILE_AT = 1, 2, 4, 6
 HEAD_FIELDS = PROFILE_AT + PROFILE.itemsize // 4
@@ -80,12 +80,12 @@ def select(stamp: bytes, indices: Iterable[int]) -> bytes:
 @kernel
 def _select(words: Words, indices: Ints) -> Words:
     starts = np.empty(len(words) // ITEM_FIELDS + 1, np.int64)
-    at, found = np.int64(words[0]), 0
+    at, found = wide(words[0]), 0
     while at < len(words):
         starts[found] = at
         at += words[at]
         found += 1
-    size = np.int64(words[0])
+    size = wide(words[0])
     for index in indices:
         size += words[starts[index]]
     out = np.empty(size, np.uint32)
@@ -100,7 +100,7 @@ def count_items(words: Words) -> int:
     """Return how many items a stamp holds, or -1 if its lengths do not add up."""
     if len(words) < HEAD_FIELDS or words[0] < HEAD_FIELDS:
         return -1
-    at, found = np.int64(words[0]), 0
+    at, found = wide(words[0]), 0
     while at < len(words) and words[at] >= ITEM_FIELDS:
         at += words[at]
         found += 1

@@ -99,6 +99,11 @@ class ClickModel:
             first = last
         return chances
 
+    def ignore_slates(self) -> None:
+        """Treat clicks as independent, and all slots as alike."""
+        self.positions[:] = 0
+        self.totals[_PAIRS] = self.totals[_PAIRS_EXPECTED] + 1
+
     def forget(self, keep: float) -> None:
         """Count all evidence so far as only this share of what it was."""
         for table in (self.weights, self.value_weights, self.positions):

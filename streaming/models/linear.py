@@ -9,7 +9,7 @@ well-known ones slowly, with no learning rate to tune. The bracket is worked out
 import numpy as np
 
 from streaming.features.roles import AXIS, BIAS, ID, LAST, NUMBER, ROLE_MASK, SIGNAL, TOKEN, WORD
-from streaming.jit import Floats, Ints, Words, kernel, step
+from streaming.jit import Floats, Ints, Words, index, kernel, step, wide
 
 MEAN, EVIDENCE = 0, 1
 
@@ -21,6 +21,7 @@ PRIORS[TOKEN, [TOKEN, NUMBER, AXIS]] = 0.1, 0.02, 0.005
 PRIORS[NUMBER, [TOKEN, NUMBER, AXIS]] = 0.03, 0.02, 0.003
 PRIORS[AXIS, [TOKEN, NUMBER, AXIS]] = 0.02, 0.003, 0.002
 PRIORS[LAST, TOKEN] = 0.02
+_CROSSED = np.asarray(PRIORS[:, 1:].any(axis=1))
 
 _MAX_EVIDENCE = 1e5
 _MAX_STEP = 1.0
@@ -60,7 +61,7 @@ def predict(
         weights[d] = spreads[d] = 0.0
     for s in range(rows[0], rows[1]):
         role, x = keys[s] & ROLE_MASK, values[s]
-        state_key = np.int64(keys[s]) if role != BIAS else 0
+        state_key = wide(keys[s]) if role != BIAS else 0
         for d in range(distinct if _CROSSED[role] else 1):
             prior = PRIORS[role, ints[_KEY, d] & ROLE_MASK]
             if prior:
@@ -72,11 +73,11 @@ def predict(
         own, places = values[rows[item + 1] : rows[item + 2]], ints[_PLACE, rows[item + 1] - rows[1] :]
         score, variance = weights[0], spreads[0]
         for f in range(len(own)):
-            score += own[f] * weights[np.uint64(places[f])]
+            score += own[f] * weights[index(places[f])]
         scores[item] = score
         if len(variances):
             for f in range(len(own)):
-                variance += own[f] * own[f] * spreads[np.uint64(places[f])]
+                variance += own[f] * own[f] * spreads[index(places[f])]
             variances[item] = variance
     return distinct
 
@@ -102,11 +103,11 @@ def update(
         slopes[0] += gradients[item]
         curves[0] += curvatures[item]
         for f in range(len(own)):
-            slopes[np.uint64(places[f])] += gradients[item] * own[f]
-            curves[np.uint64(places[f])] += curvatures[item] * own[f] * own[f]
+            slopes[index(places[f])] += gradients[item] * own[f]
+            curves[index(places[f])] += curvatures[item] * own[f] * own[f]
     for s in range(rows[0], rows[1]):
         role, x = keys[s] & ROLE_MASK, values[s]
-        state_key = np.int64(keys[s]) if role != BIAS else 0
+        state_key = wide(keys[s]) if role != BIAS else 0
         for d in range(distinct if _CROSSED[role] else 1):
             prior = PRIORS[role, ints[_KEY, d] & ROLE_MASK]
             if prior:
@@ -124,9 +125,6 @@ def forget(table: Floats, keep: float) -> None:
     evidence *= keep
 
 
-_CROSSED = PRIORS[:, 1:].any(axis=1)
-
-
 @step
 def _index(keys: Words, rows: Ints, ints: Ints) -> int:
     """Number the distinct keys of a slate's items."""
@@ -139,9 +137,9 @@ def _index(keys: Words, rows: Ints, ints: Ints) -> int:
         table[slot] = 0
     found[0], distinct = 0, 1
     for f in range(len(own)):
-        slot = np.uint64((own[f] >> 10) & mask)
-        while table[slot] and found[np.uint64(table[slot])] != own[f]:
-            slot = np.uint64((slot + np.uint64(1)) & np.uint64(mask))
+        slot = index((own[f] >> 10) & mask)
+        while table[slot] and found[index(table[slot])] != own[f]:
+            slot = index((slot + index(1)) & index(mask))
         if not table[slot]:
             table[slot], found[distinct] = distinct, own[f]
             distinct += 1

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from streaming.config import LearnerConfig
 from streaming.features.expand import Features
 from streaming.jit import Floats, Ints, Words, kernel, step
-from streaming.models.arrays import load_arrays, save_arrays
+from streaming.models.arrays import Arrays, load_arrays, save_arrays
 
 STATE_INPUTS, ITEM_INPUTS = 160, 128
 SLOT_SHIFT = 16
@@ -79,14 +79,14 @@ class QNetwork(Struct, kw_only=True):
 
     def to_bytes(self) -> bytes:
         numbers = np.array([self.dueling, self.scale, self.updates, self.challenger], np.float64)
-        arrays = {"weights": self.weights, "columns": self.columns, "hidden": self.hidden, "numbers": numbers}
+        arrays: Arrays = {"weights": self.weights, "columns": self.columns, "hidden": self.hidden, "numbers": numbers}
         return save_arrays("the Q network", arrays)
 
     @classmethod
     def from_bytes(cls, data: bytes) -> Self:
         arrays = load_arrays("the Q network", data)
         dueling, scale, updates, challenger = arrays.pop("numbers").tolist()
-        return cls(dueling=bool(dueling), scale=scale, updates=int(updates), challenger=int(challenger), **arrays)  # type: ignore[arg-type]
+        return cls(dueling=bool(dueling), scale=scale, updates=int(updates), challenger=int(challenger), **arrays)
 
 
 @lru_cache(maxsize=2)

@@ -52,9 +52,9 @@ def best_slate(optimiser: int, appeal: Floats, gain: Floats, k: int, competition
             scores[i] = pull[i] * (gain[i] - competition * level)
         write_top(scores, slate)
         above, below = 0.0, 1.0
-        for i in slate:
-            above += pull[i] * gain[i]
-            below += competition * pull[i]
+        for chosen in slate:
+            above += pull[chosen] * gain[chosen]
+            below += competition * pull[chosen]
         level = above / below
         if level <= best + 1e-12 * abs(level):
             break

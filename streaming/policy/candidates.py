@@ -14,7 +14,7 @@ from streaming.features import stamp
 from streaming.features.expand import expand
 from streaming.features.fields import TOKENS, read_header
 from streaming.features.profile import PROFILE, TAGS, short_tag
-from streaming.jit import Floats, Ints, Records, Words, kernel, step
+from streaming.jit import Floats, Ints, Records, Words, kernel, step, wide
 from streaming.models.click import ClickModel
 from streaming.models.slates import write_top
 from streaming.stores.catalogue import Catalogue
@@ -98,14 +98,14 @@ def _shelve(
         while at < end:
             _, kind, count = read_header(packed, at, end)
             for token in range(at + 1, at + 1 + min(count, 4) * (kind == TOKENS)):
-                shelf = short_tag(np.int64(packed[token])) % _SHELVES
+                shelf = short_tag(wide(packed[token])) % _SHELVES
                 _offer(shelves[shelf], scores[shelf], rows[i], worth[i])
             at += 1 + count
 
 
 @kernel
 def _context_shelves(head: Words) -> Ints:
-    found, at, n = np.empty(len(head), np.int64), np.int64(stamp.HEAD_FIELDS), 0
+    found, at, n = np.empty(len(head), np.int64), wide(stamp.HEAD_FIELDS), 0
     while at < len(head):
         _, kind, count = read_header(head, at, len(head))
         for token in range(at + 1, at + 1 + count * (kind == TOKENS)):
@@ -147,11 +147,11 @@ def _draw(
     count: int,
     seed: int,
 ) -> Ints:
-    out, taken, n = np.empty(count, np.int64), np.zeros(len(items), np.bool_), np.int64(0)
+    out, taken, n = np.empty(count, np.int64), np.zeros(len(items), np.bool_), wide(0)
     order = np.empty(min(_BEST_ITEMS, int(count * _BEST_TO) + 1), np.int64)
     write_top(best_scores, order)
-    for slot in order:
-        n = _take(items, best[slot], taken, out, n, count * _BEST_TO)
+    for chosen in order:
+        n = _take(items, best[chosen], taken, out, n, count * _BEST_TO)
     alike = _context_shelves(head)
     for slot in range(_SHELF_ITEMS):
         for shelf in alike:
@@ -166,11 +166,11 @@ def _draw(
         if tag:
             until = n + (count * _TAGS_TO - n) * min(1.5 / (_TOP_TAGS - place), 1.0)
             write_top(scores[tag % _SHELVES], order)
-            for slot in order:
-                n = _take(items, shelves[tag % _SHELVES, slot], taken, out, n, until)
-    until = min(n + count * 0.3, count * _NEWEST_TO)
+            for chosen in order:
+                n = _take(items, shelves[tag % _SHELVES, chosen], taken, out, n, until)
+    newest_to = min(n + count * 0.3, count * _NEWEST_TO)
     for i in range(len(newest)):
-        n = _take(items, newest[len(newest) - 1 - i], taken, out, n, until)
+        n = _take(items, newest[len(newest) - 1 - i], taken, out, n, newest_to)
     for i in range(len(items)):
         if n == count:
             break

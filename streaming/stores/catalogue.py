@@ -134,8 +134,8 @@ class Catalogue:
     def save(self) -> bytes:
         names = msgspec.msgpack.encode((self.table.keys, self.table.free, sorted(self.removed), list(self.newest)))
         records = self.table.records[: len(self.table.keys)].tobytes()
-        arrays = {"packed": self.packed[: self._used], "slots": self.slots}
-        return save_arrays("a catalogue", {"names": names, "records": records, **arrays})
+        packed = self.packed[: self._used]
+        return save_arrays("a catalogue", {"names": names, "records": records, "packed": packed, "slots": self.slots})
 
     def load(self, data: bytes) -> None:
         arrays = load_arrays("a catalogue", data)

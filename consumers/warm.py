@@ -1,0 +1,22 @@
+"""Loads every kernel before traffic needs it. The first time on a machine this compiles them, once for all services."""
+
+from consumers.loop import Loop
+from streaming.events import Click, Event, Impression, RankRequest, Return
+from streaming.settings import load_config
+
+
+def compile_kernels() -> None:
+    """Take a few events through each processor. It loads no torch."""
+    loop = Loop(load_config())
+    loop.ranker.warm_up()
+    _, served = loop.ranker.rank(RankRequest(items=["a", "b", "c"], user="u", k=2, id="1"), 1)
+    events: list[Event] = [
+        served,
+        Impression(id="1", user="u", items=["b"]),
+        Click(impression="1", user="u", item="b"),
+        Impression(id="2", user="u", items=["a"]),
+        Return(user="u", at_ms=10**7),
+    ]
+    joined = loop.join([(event.at_ms or 1, event) for event in events], end=True)
+    loop.learn(joined)
+    loop.learner.prepare(joined.transitions.transitions)
