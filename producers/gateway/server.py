@@ -1,0 +1,129 @@
+"""Runs the gateway: catches up with Kafka, then serves HTTP and follows Kafka on one event loop."""
+
+import asyncio
+import gc
+import logging
+import signal
+import socket
+from collections.abc import Awaitable, Callable, Sequence
+from contextlib import closing, suppress
+from functools import partial
+
+import uvicorn
+import uvloop
+from streaming.kafka.board import Board
+
+from producers.gateway.app import App
+from producers.gateway.backend import Backend
+from producers.gateway.erasures import Erasures
+from producers.gateway.guard import require_safe_binding
+from streaming.config import Config, GatewayConfig
+from streaming.errors import SlatestreamError
+from streaming.kafka.cluster import Cluster
+from streaming.kafka.follower import Follower, Handler
+from streaming.kafka.sender import Sender
+from streaming.kafka.topics import Topic
+from streaming.policy.ranker import Ranker
+from streaming.stores.catalogue import Catalogue
+from streaming.stores.profiles import Profiles
+
+log = logging.getLogger(__name__)
+
+_RESTART_S = 1.0
+_KEEP_ALIVE_S = 75  # longer than a load balancer's usual 60 s, so that the balancer is the one to hang up
+_SHUTDOWN_S = 6
+
+
+def serve(config: Config, siblings: Sequence[str] = ()) -> None:
+    """Serve until SIGINT or SIGTERM. `siblings` are other services' metrics addresses, to merge into `/metrics`."""
+    require_safe_binding(config.gateway)
+    with suppress(KeyboardInterrupt), _bind(config.gateway) as listener:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that queued impressions are flushed
+        cluster = Cluster(config)
+        profiles, catalogue = Profiles(config), Catalogue(config)
+        ranker = Ranker(config, profiles, catalogue)
+        erasures = Erasures(profiles)
+        tables: dict[Topic, Handler] = {
+            "profiles": erasures.apply,
+            "items": catalogue.apply_entry,
+            "counters": catalogue.apply_counters,
+        }
+        with Follower(cluster, tables) as follower, Board(cluster) as board, closing(Sender(cluster)) as sender:
+
+            def obey_board() -> None:
+                ranker.steering, ranker.rollout = board.steering, board.rollout
+                if board.model is not None:
+                    ranker.model = board.model
+
+            ranker.warm_up()
+            board.catch_up()
+            board.load_model()
+            obey_board()
+            follower.catch_up()
+            backend = Backend(
+                ranker=ranker,
+                profiles=profiles,
+                catalogue=catalogue,
+                erasures=erasures,
+                log=sender,
+                status=board.status,
+            )
+            app = App(backend, api_key=config.gateway.api_key, siblings=siblings)
+            gc.freeze()  # else each full collection walks every library's objects, and a request waits for it
+            follow_board = partial(board.run, obey_board)
+            uvloop.run(_run(http_server(app), listener, [sender.run, follower.run, follow_board, app.history.run]))
+
+
+def http_server(app: App) -> uvicorn.Server:
+    """Return uvicorn with everything off that costs time on each request."""
+    return uvicorn.Server(
+        uvicorn.Config(
+            app,
+            http="httptools",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            log_level=logging.WARNING,
+            access_log=False,
+            proxy_headers=False,
+            server_header=False,
+            date_header=False,
+            timeout_keep_alive=_KEEP_ALIVE_S,
+            timeout_graceful_shutdown=_SHUTDOWN_S,
+        )
+    )
+
+
+def _bind(config: GatewayConfig) -> socket.socket:
+    """Claim the port before the slow part of starting. Connections are refused until uvicorn listens."""
+    listener = socket.socket(socket.AF_INET6 if ":" in config.host else socket.AF_INET)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    try:
+        listener.bind((config.host, config.port))
+    except OSError as error:
+        listener.close()
+        raise SlatestreamError(
+            f"cannot listen on {config.host}:{config.port}: {error.strerror}; choose another --host or --port"
+        ) from None
+    return listener
+
+
+async def _run(server: uvicorn.Server, listener: socket.socket, jobs: Sequence[Callable[[], Awaitable[None]]]) -> None:
+    tasks = [asyncio.create_task(_keep_running(job)) for job in jobs]
+    try:
+        await server.serve([listener])
+    finally:
+        for task in tasks:
+            task.cancel()
+
+
+async def _keep_running(job: Callable[[], Awaitable[None]]) -> None:
+    """`/rank` outlives everything else, so a job that fails is reported and started again."""
+    while True:
+        try:
+            await job()
+        except Exception as error:
+            log.error(
+                "a background job failed, and starts again: %s", error, exc_info=not isinstance(error, SlatestreamError)
+            )
+        await asyncio.sleep(_RESTART_S)
