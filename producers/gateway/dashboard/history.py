@@ -47,16 +47,14 @@ class History:
     async def run(self) -> None:
         """Keep sampling while nobody is looking."""
         while True:
-            self.sample()
+            self.offer(self._status())
             await asyncio.sleep(min(track.step_s for track in self._tracks.values()))
 
-    def sample(self) -> dict[str, Any]:
-        """Return the status, and remember it in each span that is due a point."""
-        status = self._status()
+    def offer(self, status: dict[str, Any]) -> None:
+        """Remember a status in each span that is due a point."""
         at_s, reading = self._clock(), read(status)
         for track in self._tracks.values():
             track.offer(at_s, reading)
-        return status
 
     def curves(self, span: str) -> dict[str, list[float | None]]:
         return {name: list(values) for name, values in self._tracks[span].curves.items()}

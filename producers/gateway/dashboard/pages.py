@@ -38,14 +38,13 @@ PUBLIC_PATHS = frozenset(_FILES)
 """Served without the API key, so that the page can ask for it."""
 
 
-def routes(status: Callable[[], dict[str, Any]], history: History | None = None) -> list[BaseRoute]:
-    history = history or History(status)
-
+def routes(status: Callable[[], dict[str, Any]], history: History) -> list[BaseRoute]:
     async def data(request: Request) -> Response:
         span = request.query_params.get("span", next(iter(SPANS)))
         if span not in SPANS:
             raise BadInputError(f"span must be one of {', '.join(SPANS)}")
-        facts = history.sample()
+        facts = status()
+        history.offer(facts)
         body = msgspec.json.encode({"status": facts, "curves": history.curves(span), "now_s": time.time()})
         return Response(body, headers=_HEADERS, media_type="application/json")
 

@@ -1,0 +1,80 @@
+from copy import deepcopy
+
+import pytest
+
+from streaming.timestamps import HOUR_MS
+from streaming.verdict import verdict
+from tests.dashboard.statuses import changed, fresh, healthy
+from tests.trials.modelled import START_MS
+
+HEALTHY = healthy()
+
+
+def test_a_healthy_service_is_learning_and_names_its_lift():
+    found = verdict(HEALTHY)
+
+    assert (found["state"], found["notes"]) == ("learning", [])
+    assert "20,000 slates" in found["reason"]
+    assert "above the holdout" in found["reason"]
+
+
+def test_a_new_service_says_what_it_waits_for():
+    waiting = changed(fresh(), {"events.impression.received": 9, "events.impression.waiting": 9})
+
+    assert "No slates yet" in verdict(fresh())["reason"]
+    assert "10 min" in verdict(waiting)["reason"]
+    assert verdict(waiting)["state"] == "warming up"
+
+
+@pytest.mark.parametrize(
+    ("changes", "state", "reason"),
+    [
+        ({"pctr.slates": 100}, "warming up", "100"),
+        ({"pctr.slates": 3_000, "pctr.auc": 0.5}, "warming up", "chance"),
+        ({"services.joiner.state": "restoring"}, "warming up", "Restoring"),
+        ({"pctr.auc": 0.5}, "stuck", "chance"),
+        ({"pctr.auc": None}, "stuck", "no clicks"),
+        ({"pctr.clicks": 0}, "stuck", "click event"),
+        ({"services.learner.state": "down"}, "stuck", "learner service"),
+        ({"services.learner.state": "down", "gateway.kafka_up": False}, "stuck", "Kafka cannot"),
+        ({"trials.guardrail": "tripped"}, "stuck", "guardrail"),
+        ({"serving.pinned": True}, "stuck", "rollback holds model 12"),
+        ({"events.click.unmatched": 5_310, "pctr.clicks": 0}, "stuck", "90% of clicks joined no impression"),
+        ({"events.impression.unconfirmed": 20_000}, "stuck", "never confirmed"),
+    ],
+)
+def test_the_verdict_gives_the_cause(changes, state, reason):
+    found = verdict(changed(deepcopy(HEALTHY), changes))
+
+    assert found["state"] == state
+    assert reason in found["reason"]
+    assert found["reason"] not in found["notes"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "note"),
+    [
+        ({"events.click.unmatched": 1_180}, "20% of clicks joined no impression"),
+        ({"events.click.late": 1_180}, "join.window"),
+        ({"events.impression.sampled_out": 2_000}, "sampled out"),
+        ({"events.invalid.received": 3}, "dead-letters"),
+        ({"services.joiner.lag": 80_000}, "80,000 records behind"),
+        ({"learner.sampled_out": 10_000}, "skipped 50%"),
+        ({"learner.predicted_value": 29.0}, "10.0 times"),
+        ({"pctr.last_drift_ms": START_MS - HOUR_MS // 2}, "Drift"),
+        ({"rollout.mode": "shadow"}, "Shadow"),
+        ({"problems": ["offsets were lost"]}, "offsets were lost"),
+        ({"gateway.requests_per_s": 0, "events.impression.waiting": 0}, "No traffic"),
+    ],
+)
+def test_a_lesser_trouble_is_a_note(changes, note):
+    found = verdict(changed(deepcopy(HEALTHY), changes))
+
+    assert found["state"] == "learning"
+    assert [note in line for line in found["notes"]] == [True]
+
+
+def test_a_few_stray_clicks_and_an_old_drift_alarm_are_no_trouble():
+    changes = {"events.click": {"received": 20, "waiting": 0, "unmatched": 20}, "pctr.last_drift_ms": 1}
+
+    assert verdict(changed(deepcopy(HEALTHY), changes))["notes"] == []
