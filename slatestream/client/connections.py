@@ -28,6 +28,7 @@ class _Link(io.RawIOBase):
     def __init__(self, sock: socket.socket, deadline: float) -> None:
         self._sock = sock
         self._deadline = deadline
+        self._request = b""
 
     def _timed(self) -> socket.socket:
         if (left_s := self._deadline - time.monotonic()) <= 0:
@@ -36,9 +37,10 @@ class _Link(io.RawIOBase):
         return self._sock
 
     def sendall(self, data: bytes) -> None:
-        self._timed().sendall(data)
+        self._request += data
 
     def makefile(self, mode: str) -> "io.BufferedReader[_Link]":
+        self._timed().sendall(self._request)  # head and body in one packet wake the server once
         return io.BufferedReader(_Link(self._sock, self._deadline))
 
     def readable(self) -> bool:
