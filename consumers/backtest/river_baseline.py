@@ -1,0 +1,42 @@
+"""river's logistic regression as a baseline: the click model's own features, learned one item at a time."""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+from river import linear_model, optim
+
+from consumers.backtest.predict import RIVER, RIVER_CHANCE, Predictions
+from streaming.features.expand import Features, expand
+from streaming.jit import Doubles
+from streaming.records import Outcome
+
+_WEIGHTS = 2**20  # keys are hashed down to this many, which bounds river's dicts
+_Example = dict[int, float]
+
+
+class RiverBaseline:
+    """It learns each slot's effect as a feature, which is left out when it ranks."""
+
+    def __init__(self) -> None:
+        self._model = linear_model.LogisticRegression(optim.AdaGrad(0.03))
+
+    def predict(self, predictions: Predictions) -> None:
+        chance = self._model.predict_proba_one
+        for _, row, slot, example in _examples(predictions.features):
+            predictions.table[row, RIVER] = chance(example)[True]
+            predictions.table[row, RIVER_CHANCE] = chance(example | {-1 - slot: 1.0})[True]
+
+    def learn(self, outcomes: list[Outcome], scaler: Doubles) -> None:
+        outcomes = [outcome for outcome in outcomes if outcome.stamp]
+        clicks = [dict(outcome.clicks) for outcome in outcomes]
+        for slate, _, slot, example in _examples(expand([outcome.stamp for outcome in outcomes], scaler)):
+            self._model.learn_one(example | {-1 - slot: 1.0}, slot in clicks[slate], w=outcomes[slate].weight)
+
+
+def _examples(features: Features) -> Iterator[tuple[int, int, int, _Example]]:
+    """Yield each item's slate, row and slot, and its features with those of the state."""
+    keys, values = (features.keys % (_WEIGHTS - 3)).tolist(), features.values.tolist()
+    rows = [dict(zip(keys[a:b], values[a:b], strict=True)) for a, b in pairwise(features.rows.tolist())]
+    for slate, (state, end) in enumerate(pairwise(features.slates.tolist())):
+        for slot, row in enumerate(range(state + 1, end)):
+            yield slate, row, slot, rows[state] | rows[row]

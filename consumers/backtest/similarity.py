@@ -1,0 +1,90 @@
+"""Intra-list similarity (ILS): how alike are the items that each ranker puts first."""
+
+import math
+
+import numpy as np
+
+from consumers.backtest.predict import RANKERS, Predictions
+from streaming import limits
+from streaming.features import stamp
+from streaming.features.fields import NUMBERS, read_header
+from streaming.jit import Floats, Ints, Words, kernel, step
+
+TOP = 5
+_AXES = 128
+_EVERY_SLATE_UNTIL = 20_000
+_SAMPLE = 16
+_RANKERS = len(RANKERS)
+
+
+def add_similarity(predictions: Predictions, earlier: int) -> None:
+    """Write each ranker's ILS in the states' rows. After the first slates of a log, a sample is precise enough."""
+    _add(predictions.table, predictions.words, predictions.features.slates, earlier, _RANKERS)
+
+
+@kernel
+def _add(table: Floats, words: Words, slates: Ints, earlier: int, rankers: int) -> None:
+    vectors, total = np.empty((limits.SLATE_ITEMS, _AXES), np.float32), np.empty(_AXES, np.float32)
+    described, numbers, at = np.empty(limits.SLATE_ITEMS, np.bool_), words.view(np.float32), np.int64(0)
+    for slate in range(len(slates) - 1):
+        first, k = slates[slate] + 1, slates[slate + 1] - slates[slate] - 1
+        wanted = k > 1 and (earlier + slate < _EVERY_SLATE_UNTIL or (earlier + slate) % _SAMPLE == 0)
+        at += words[at]
+        for slot in range(k):
+            if wanted:
+                described[slot] = _embed(words, numbers, at + stamp.ITEM_FIELDS, at + words[at], vectors[slot])
+            at += words[at]
+        for ranker in range(rankers if wanted else 0):
+            if not math.isnan(table[first, ranker]):
+                table[first - 1, ranker] = _mean_cosine(table[first : first + k, ranker], vectors, described, total)
+
+
+@step
+def _embed(words: Words, numbers: Floats, at: int, end: int, out: Floats) -> bool:
+    """Write an item's categories, words and vectors as one unit vector, with equal weight for each field.
+
+    Signed hashing keeps dot products, on average. Say whether the item has any such field.
+    """
+    for axis in range(_AXES):
+        out[axis] = 0.0
+    while at < end:
+        name, kind, count = read_header(words, at, end)
+        at += 1
+        if kind != NUMBERS:
+            for i in range(at, at + count):
+                out[words[i] % _AXES] += (1 if words[i] & _AXES else -1) / math.sqrt(count)
+        elif count > 1:
+            squares = 0.0
+            for i in range(count):
+                squares += np.float64(numbers[at + i]) ** 2
+            for i in range(count if squares > 0 else 0):
+                out[(name + i) % _AXES] += numbers[at + i] / math.sqrt(squares)
+        at += count
+    squares = 0.0
+    for axis in range(_AXES):
+        squares += out[axis] ** 2
+    for axis in range(_AXES if squares > 0 else 0):
+        out[axis] /= math.sqrt(squares)
+    return squares > 0
+
+
+@step
+def _mean_cosine(scores: Floats, vectors: Floats, described: Floats, total: Floats) -> float:
+    """Return (|Σ w x|² − Σ w²) / ((Σ w)² − Σ w²), where w is an item's chance of a top slot if ties fall at random."""
+    for axis in range(_AXES):
+        total[axis] = 0.0
+    weights = squares = length = 0.0
+    for i in range(len(scores)):
+        above = level = 0
+        for j in range(len(scores)):
+            above += scores[j] > scores[i]
+            level += scores[j] == scores[i]
+        if above < TOP and described[i]:
+            weight = np.float32(min((TOP - above) / level, 1.0))
+            weights, squares = weights + weight, squares + weight * weight
+            for axis in range(_AXES):
+                total[axis] += weight * vectors[i, axis]
+    for axis in range(_AXES):
+        length += total[axis] ** 2
+    pairs = weights * weights - squares
+    return (length - squares) / pairs if pairs > 1e-6 else np.nan

@@ -1,0 +1,176 @@
+"""`slatestream backtest`."""
+
+import re
+import time
+import tomllib
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import msgspec
+import typer
+
+from slatestream.cli.importing import Columns, DateFormat, Encoding, open_log, progress_bar
+from slatestream.cli.options import DEFAULT_DATA, ConfigFile, Data, Kafka, Overrides, settings
+from streaming.config import Config, Duration
+from streaming.errors import BadInputError, SlatestreamError
+from streaming.settings import as_dict, load_config
+from streaming.timestamps import to_ms
+
+if TYPE_CHECKING:
+    from consumers.backtest.compare import Source
+    from consumers.backtest.sources import Period
+    from producers.importer.log import Log
+
+app = typer.Typer()
+
+_TIME = 'A timestamp, or how long ago, as in "7d".'
+
+
+@app.command()
+def backtest(
+    files: Annotated[
+        list[Path] | None, typer.Argument(metavar="[FILE]...", help="Logs, or folders. With none, the events topic.")
+    ] = None,
+    compare: Annotated[
+        list[str] | None,
+        typer.Option(metavar="F.toml|KEY=VALUE,...", help="Another config: these changes to the first. Repeatable."),
+    ] = None,
+    since: Annotated[str | None, typer.Option("--from", metavar="T", help=f"Replay from here. {_TIME}")] = None,
+    until: Annotated[str | None, typer.Option("--to", metavar="T", help="Replay until before here.")] = None,
+    judge_from: Annotated[
+        str | None, typer.Option(metavar="T", help="Learn from earlier slates, but judge only from here.")
+    ] = None,
+    river: Annotated[bool, typer.Option("--river", help="Add river's logistic regression to the baselines.")] = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print every finding as JSON.")] = False,
+    report: Annotated[Path | None, typer.Option(metavar="F.html", help="Write a report with plots.")] = None,
+    scores: Annotated[
+        Path | None, typer.Option(metavar="F.jsonl", help="Write each impression's predictions, by the first config.")
+    ] = None,
+    seed: Annotated[int, typer.Option(min=0, help="One log and one seed always give one result.")] = 0,
+    columns: Columns = None,
+    date_format: DateFormat = None,
+    encoding: Encoding = "utf-8",
+    config_file: ConfigFile = None,
+    overrides: Overrides = None,
+    kafka: Kafka = None,
+    data: Data = DEFAULT_DATA,
+) -> None:
+    """Replay logs through the production processors, and judge each prediction before it is learned from.
+
+    Nothing live is touched. The exit status is 3 if bad rows were left out.
+    """
+    config, now_ms = settings(config_file, overrides, kafka=kafka), time.time_ns() // 10**6
+    configs = {"base": config} | {change: _changed(config, change) for change in compare or ()}
+    from_ms, to_ms = _time("--from", since, now_ms), _time("--to", until, now_ms)
+    judge_from_ms = _time("--judge-from", judge_from, now_ms) or 0
+    if to_ms is not None and to_ms <= max(from_ms or 0, judge_from_ms):
+        raise BadInputError("--to must be later than --from and --judge-from")
+    _refuse_overwriting([*(files or ()), *filter(None, [config_file])], report, scores)
+
+    from consumers.backtest import compare as comparing
+    from consumers.backtest.replay import Options
+    from consumers.backtest.sources import Period
+
+    with ExitStack() as inputs:
+        with _output(report) as write_report, _output(scores) as write_scores:
+            if files:
+                log = inputs.enter_context(open_log(files, columns, date_format, encoding))
+                source = _files(files, log, Period(from_ms, to_ms), config, data)
+            else:
+                source = _topic(Period(from_ms, to_ms), config, data, now_ms)
+            options = Options(seed=seed, judge_from_ms=judge_from_ms, river=river, write_scores=write_scores)
+            with progress_bar("Replaying") as progress:
+                findings = comparing.backtest(source, configs, options, progress)
+            if not any(kind["received"] for kind in findings.runs[0].events.values()):
+                raise SlatestreamError(f"{source.name} has no events{' in that period' if since or until else ''}")
+            if write_report:
+                from consumers.backtest.page import render_page
+
+                write_report(render_page(findings).encode())
+        if as_json:
+            typer.echo(msgspec.json.format(msgspec.json.encode(findings, enc_hook=str)))
+        else:
+            from consumers.backtest.terminal import render_text
+
+            typer.echo(render_text(findings))
+
+
+def _files(files: list[Path], log: "Log", period: "Period", config: Config, data: Path) -> "Source":
+    from consumers.backtest.sources import FileSource, erasures_with
+    from producers.importer.joins import require_joins
+    from streaming.events import Erase
+    from streaming.kafka.broker import attach
+
+    require_joins(log, config.join.window)
+    # Files need no broker. But where one is named, or is running here, those whom it has erased stay erased.
+    with suppress(*[SlatestreamError] if data == DEFAULT_DATA else []):
+        config = attach(config, data)
+    ledger = []
+    if config.kafka.hosts:
+        from consumers.backtest.topic import read_erasures
+        from streaming.kafka.cluster import Cluster
+
+        ledger = read_erasures(Cluster(config, create=False))
+    name = str(files[0]) + (f" and {len(files) - 1} more" if len(files) > 1 else "")
+    return FileSource(name, log, log.total, period, erasures_with(ledger, log if log.counts.get(Erase) else ()))
+
+
+def _topic(period: "Period", config: Config, data: Path, now_ms: int) -> "Source":
+    from consumers.backtest.topic import TopicSource
+    from streaming.kafka.broker import attach
+    from streaming.kafka.cluster import Cluster
+
+    return TopicSource(Cluster(attach(config, data), create=False), period, now_ms)
+
+
+def _changed(config: Config, change: str) -> Config:
+    try:
+        if "=" in change and not Path(change).is_file():
+            return load_config(config, overrides=re.split(r",(?=\s*[\w.]+\s*=)", change))
+        first = {f"{part}.{key}": value for part, values in as_dict(config).items() for key, value in values.items()}
+        return load_config(first | tomllib.loads(Path(change).read_text(encoding="utf-8-sig")))
+    except OSError as error:
+        raise BadInputError(f"--compare takes a file of settings, or key=value; {change}: {error.strerror}") from None
+    except ValueError as error:
+        raise BadInputError(f"--compare: {error}") from None
+
+
+def _time(option: str, text: str | None, now_ms: int) -> int | None:
+    if text is None:
+        return None
+    with suppress(ValueError):
+        return max(now_ms - Duration(text).ms, 0) if text != "0" else 0
+    try:
+        return to_ms(text)
+    except BadInputError as error:
+        raise BadInputError(f"{option}: {error}") from None
+
+
+def _refuse_overwriting(inputs: list[Path], *outputs: Path | None) -> None:
+    taken = {path.resolve() for path in inputs}
+    for path in filter(None, outputs):
+        if path.resolve() in taken:
+            raise BadInputError(f"{path} is already an input or an output of this run; give another name")
+        taken.add(path.resolve())
+
+
+@contextmanager
+def _output(path: Path | None) -> Iterator[Callable[[bytes], object] | None]:
+    """Open an output before the long work starts. A run that fails leaves an earlier file whole."""
+    if path is None:
+        yield None
+        return
+    in_place = path.is_symlink() or (path.exists() and not path.is_file())  # a pipe, or /dev/stdout
+    draft = path if in_place else path.with_name(f".{path.name}.partial")
+    try:
+        with draft.open("wb") as file:
+            yield file.write
+        if not in_place:
+            draft.replace(path)
+    except OSError as error:
+        raise SlatestreamError(f"cannot write {path}: {error.strerror}") from None
+    finally:
+        if not in_place:
+            draft.unlink(missing_ok=True)
