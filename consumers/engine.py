@@ -17,6 +17,7 @@ from streaming.models.arrays import load_arrays, save_arrays
 from streaming.parse import parse_event, parse_request, to_json
 from streaming.settings import ConfigSource, as_dict, load_config
 from streaming.timestamps import to_ms
+from streaming.verdict import verdict
 
 Body = dict[str, Any]
 _WHAT = "a saved engine"
@@ -82,7 +83,8 @@ class Engine:
         self._take([(self._clock.event(event), event)])
 
     def status(self) -> Body:
-        return self._loop.status()
+        status = self._loop.status()
+        return status | {"verdict": verdict(status)}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything to one file, from which `load` goes on exactly. A failure leaves an earlier file whole."""

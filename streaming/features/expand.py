@@ -12,14 +12,23 @@ import numpy as np
 from streaming.features import scaler as scaling
 from streaming.features import spans, stamp
 from streaming.features.fields import NUMBERS, TOKENS, read_header
-from streaming.features.profile import LASTING_UNIT, PROFILE, RECENT_UNIT, TAGS, TASTE, TASTE_UNIT, short_tag
+from streaming.features.profile import (
+    LASTING_UNIT,
+    PROFILE,
+    RECENT_UNIT,
+    TAGS,
+    TASTE,
+    TASTE_UNIT,
+    number_slot,
+    short_tag,
+)
 from streaming.features.roles import AXIS, BIAS, HISTORY, ID, LAST, NUMBER, SIGNAL, TOKEN, WORD, make_key
 from streaming.jit import Doubles, Floats, Ints, Record, Words, kernel, step, wide
 from streaming.timestamps import DAY_MS
 
 # Sources of the features that come from no field. Item and state keys differ even for the same field.
-ITEM_SIGNALS, _STATE_SIGNALS, _STAGES, _TASTES = range(1 << 22, (1 << 22) + 4)
-_OF_ITEM, _OF_STATE, _LASTING, _RECENT, _SIMILAR, _BAND = range(0, 6 * 128, 128)
+ITEM_SIGNALS, _STATE_SIGNALS, _STAGES, _TASTES, _IDS, _LASTING, _RECENT = range(1 << 25, (1 << 25) + 7)
+_BANDS = 1 << 24
 _STATE_ROOM, _ITEM_ROOM = 32 + 3 * TAGS + TASTE, 24
 
 _PRIOR_CLICKS = 3.0  # how many clicks it takes for a span's ratio to leave the next longer span's
@@ -60,7 +69,7 @@ def _expand(words: Words, sizes: Ints, scaler: Doubles, learn: bool) -> tuple[Wo
             n = _fields(own, own_numbers, is_item, scaler, learn, keys, values, n)
             if is_item:
                 n = _item(words[at:end], numbers[at:end], profile, keys, values, n)
-                n = _affinities(own, own_numbers, profile, keys, values, n)
+                n = _affinities(own, own_numbers, profile, scaler, keys, values, n)
             row += 1
             rows[row] = n
             at += words[at]
@@ -81,15 +90,15 @@ def _put(key: int, value: float, keys: Words, values: Floats, n: int) -> int:
 def _fields(
     words: Words, numbers: Floats, is_item: bool, scaler: Doubles, learn: bool, keys: Words, values: Floats, n: int
 ) -> int:
-    side = _OF_ITEM if is_item else _OF_STATE
     at = 0
     while at < len(words):
         name, kind, count = read_header(words, at, len(words))
         at += 1
-        row = scaling.find(scaler, 2 * name + is_item, learn) if kind == NUMBERS and count else -1
+        name = 2 * name + is_item
+        row = scaling.find(scaler, name, learn) if kind == NUMBERS and count else -1
         if kind != NUMBERS:
             for i in range(count):
-                key = make_key(wide(words[at + i]), side, TOKEN if kind == TOKENS else WORD)
+                key = make_key(name, wide(words[at + i]), TOKEN if kind == TOKENS else WORD)
                 n = _put(key, 1 / math.sqrt(count), keys, values, n)
         elif row >= 0:
             if learn:
@@ -97,10 +106,10 @@ def _fields(
             scaling.standardise(scaler[row], numbers[at : at + count], values[n : n + count])
             own_keys, role = keys[n : n + count], NUMBER if count == 1 else AXIS
             for i in range(count):
-                own_keys[i] = make_key(name, side + i, role)
+                own_keys[i] = make_key(name, i, role)
             n += count
             if count == 1 and values[n - 1] != 0:
-                n = _put(make_key(name, _BAND + side + int(2 * values[n - 1] + 10), WORD), 1.0, keys, values, n)
+                n = _put(make_key(_BANDS + name, int(2 * values[n - 1] + 10), WORD), 1.0, keys, values, n)
         at += count
     return n
 
@@ -137,9 +146,9 @@ def _state(words: Words, numbers: Floats, profile: Record, keys: Words, values: 
         tag = wide(profile.tags[slot])
         if tag:
             lasting, recent = profile.lasting[slot] / LASTING_UNIT, profile.recent[slot] / RECENT_UNIT
-            n = _put(make_key(tag, _LASTING, HISTORY), lasting / math.sqrt(8 + lasting), keys, values, n)
-            n = _put(make_key(tag, _RECENT, HISTORY), recent, keys, values, n)
-            n = _put(make_key(tag, _RECENT, LAST), min(recent, 1.0) if recent > 0.9 else 0.0, keys, values, n)
+            n = _put(make_key(_LASTING, tag, HISTORY), lasting / math.sqrt(8 + lasting), keys, values, n)
+            n = _put(make_key(_RECENT, tag, HISTORY), recent, keys, values, n)
+            n = _put(make_key(_RECENT, tag, LAST), min(recent, 1.0) if recent > 0.9 else 0.0, keys, values, n)
     for axis in range(TASTE):
         n = _put(make_key(_TASTES, axis, HISTORY), 3 * profile.taste[axis] / TASTE_UNIT, keys, values, n)
     return n
@@ -154,8 +163,8 @@ def _item(words: Words, numbers: Floats, profile: Record, keys: Words, values: F
         for span in range(spans.SPANS - 1, -1, -1):
             ratio = (clicks[span] + _PRIOR_CLICKS * ratio) / (expected[span] + _PRIOR_CLICKS)
             n = _put(make_key(ITEM_SIGNALS, span, SIGNAL), math.log(ratio + 0.02), keys, values, n)
-    n = _put(make_key(item, 0, ID), 1.0 if expected[spans.YEAR] > _ID_FROM else 0.0, keys, values, n)
-    n = _put(make_key(item, 1, TOKEN), 0.5 if expected[spans.YEAR] > _ID_CROSSED_FROM else 0.0, keys, values, n)
+    n = _put(make_key(_IDS, item, ID), 1.0 if expected[spans.YEAR] > _ID_FROM else 0.0, keys, values, n)
+    n = _put(make_key(_IDS, item, TOKEN), 0.5 if expected[spans.YEAR] > _ID_CROSSED_FROM else 0.0, keys, values, n)
     tag = np.uint16(short_tag(item))
     seen = just_seen = clicked = 0
     for slot in range(len(profile.seen_items)):
@@ -181,7 +190,9 @@ def _item(words: Words, numbers: Floats, profile: Record, keys: Words, values: F
 
 
 @step
-def _affinities(words: Words, numbers: Floats, profile: Record, keys: Words, values: Floats, n: int) -> int:
+def _affinities(
+    words: Words, numbers: Floats, profile: Record, scaler: Doubles, keys: Words, values: Floats, n: int
+) -> int:
     """Put, for each of an item's fields, how much the user has liked what it holds."""
     clicks = min(profile.clicked[spans.YEAR], 100.0)
     at = 0
@@ -196,13 +207,20 @@ def _affinities(words: Words, numbers: Floats, profile: Record, keys: Words, val
                     lasting += np.uint32(profile.lasting[slot] * (profile.tags[slot] == tag))
                     recent += np.uint32(profile.recent[slot] * (profile.tags[slot] == tag))
             share = float(lasting) / LASTING_UNIT / math.sqrt(count) / (clicks + 3)
-            n = _put(make_key(name, _LASTING, SIGNAL), 4 * share / math.sqrt(share + 0.1), keys, values, n)
-            n = _put(make_key(name, _RECENT, SIGNAL), float(recent) / RECENT_UNIT / math.sqrt(count), keys, values, n)
+            n = _put(make_key(name, 1, SIGNAL), 4 * share / math.sqrt(share + 0.1), keys, values, n)
+            n = _put(make_key(name, 2, SIGNAL), float(recent) / RECENT_UNIT / math.sqrt(count), keys, values, n)
+        elif kind == NUMBERS and count == 1:
+            slot, row = number_slot(profile, name), scaling.find(scaler, 2 * name + 1, len(words) < 0)
+            if slot >= 0 and row >= 0 and profile.number_names[slot]:
+                both = scaling.z_score(scaler[row], numbers[at]) * scaling.z_score(
+                    scaler[row], profile.number_means[slot]
+                )
+                n = _put(make_key(name, 4, SIGNAL), both * clicks / (clicks + 4), keys, values, n)
         elif kind == NUMBERS and count > 1:
             vector, dot, length = numbers[at : at + count], 0.0, 1e-300
             for i in range(count):
                 dot += np.float64(vector[i]) * profile.taste[i & (TASTE - 1)]
                 length += np.float64(vector[i]) ** 2
-            n = _put(make_key(name, _SIMILAR, SIGNAL), 4 * dot / math.sqrt(length) / TASTE_UNIT, keys, values, n)
+            n = _put(make_key(name, 3, SIGNAL), 4 * dot / math.sqrt(length) / TASTE_UNIT, keys, values, n)
         at += count
     return n

@@ -12,6 +12,7 @@ from streaming.timestamps import DAY_MS
 
 TAGS = 32
 TASTE = 32
+NUMBER_SLOTS = 8
 RECENT_UNIT, RECENT_KEEP = 76, 0.7
 LASTING_UNIT, LASTING_KEEP = 256, 0.99
 TASTE_UNIT, TASTE_KEEP = 127, 0.9
@@ -35,6 +36,8 @@ PROFILE = np.dtype(
         ("lasting", "<u2", TAGS),  # clicks on each, fading a little with every click
         ("recent", "u1", TAGS),  # the same, fading fast
         ("taste", "i1", TASTE),  # the mean direction of the vectors that they click
+        ("number_means", "<f4", NUMBER_SLOTS),  # the mean of each of a few numeric fields, over what they click
+        ("number_names", "u1", NUMBER_SLOTS),
         ("seen_items", "<u2", 30),  # newest first
         ("clicked_items", "<u2", 12),
     ]
@@ -111,12 +114,14 @@ def learn_taste(profile: Record, item_hash: int, words: Words, numbers: Floats, 
             profile.lasting[slot] = int(profile.lasting[slot] * LASTING_KEEP + 0.5)
     tagged = False
     while at < end:
-        _, kind, count = read_header(words, at, end)
+        name, kind, count = read_header(words, at, end)
         at += 1
         if kind == TOKENS:
             for token in range(at, at + count):
                 _add_tag(profile, short_tag(wide(words[token])), 1 / math.sqrt(count), past)
                 tagged = True
+        elif kind == NUMBERS and count == 1 and not past:
+            _add_number(profile, name, numbers[at])
         elif kind == NUMBERS and count > 1 and not past:
             _add_direction(profile, numbers, at, count)
         at += count
@@ -140,6 +145,24 @@ def _add_tag(profile: Record, tag: int, weight: float, past: bool) -> None:
     profile.lasting[chosen] = min(profile.lasting[chosen] + int(weight * LASTING_UNIT), 100 * LASTING_UNIT)
     if not past:
         profile.recent[chosen] = min(profile.recent[chosen] + int(weight * RECENT_UNIT), 255)
+
+
+@step
+def number_slot(profile: Record, name: int) -> int:
+    """Return the slot that holds a numeric field's mean, else the first free one, else -1."""
+    for slot in range(NUMBER_SLOTS):
+        if profile.number_names[slot] == name % 255 + 1 or not profile.number_names[slot]:
+            return slot
+    return -1
+
+
+@step
+def _add_number(profile: Record, name: int, number: float) -> None:
+    slot = number_slot(profile, name)
+    if slot >= 0 and math.isfinite(number):
+        rate = max(1 / (profile.clicked[spans.YEAR] + 1), 0.03) if profile.number_names[slot] else 1.0
+        profile.number_names[slot] = name % 255 + 1
+        profile.number_means[slot] = (1 - rate) * profile.number_means[slot] + rate * number
 
 
 @step

@@ -21,14 +21,16 @@ HISTORY = 7
 """How much the user clicks one token or direction."""
 LAST = 8
 """A token of what the user has just clicked."""
-ROLES = 9
-ROLE_MASK = 15
+ROLE_MASK = 0xF
+GROUP_MASK = 0xFFF
+"""The role, and a few bits that all the features of one field share."""
 
-IN_Q_NETWORK = np.isin(np.arange(ROLE_MASK + 1), [TOKEN, NUMBER, AXIS, SIGNAL, HISTORY])
+IN_Q_NETWORK = np.isin(np.arange(ROLE_MASK + 1), [TOKEN, NUMBER, AXIS, WORD, SIGNAL, HISTORY])
 
 
 @step
 def make_key(source: int, part: int, role: int) -> int:
-    """Return the key of one part of a source, such as one element of a field."""
+    """Return the key of one part of a field or other source: one of its tokens, say."""
     mixed = ((source + 1) * 0x9E3779B1 + part * 0x85EBCA6B) & 0xFFFFFFFF
-    return (mixed ^ (mixed >> 15)) * 0x2C1B3C6D & 0xFFFFFFF0 | role
+    group = ((source + 1) * 0x9E3779B1 >> 20) & (GROUP_MASK - ROLE_MASK)
+    return (mixed ^ (mixed >> 15)) * 0x2C1B3C6D & (0xFFFFFFFF - GROUP_MASK) | group | role

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from streaming.features.fields import MAX_NUMBERS
-from streaming.jit import Doubles, Floats, step
+from streaming.jit import Doubles, Floats, index, step
 
 FIELDS = 512
 NAME, SEEN, CENTRES, SPREADS = 0, 1, 2, 2 + MAX_NUMBERS
@@ -58,10 +58,14 @@ def observe(field: Doubles, numbers: Floats) -> None:
 
 
 @step
+def z_score(field: Doubles, number: float, element: int = 0) -> float:
+    """Return a number's z-score, squashed into (−4, 4). What is missing or has never varied is 0."""
+    distance, spread = number - field[index(CENTRES + element)], 1.25 * field[index(SPREADS + element)]
+    z: float = distance / math.sqrt(spread * spread + distance * distance / 16)
+    return z if spread > 0 and abs(z) <= 4.5 else 0.0
+
+
+@step
 def standardise(field: Doubles, numbers: Floats, out: Floats) -> None:
-    """Write each number's z-score, squashed into (−4, 4). What is missing or has never varied is 0."""
-    centres, spreads = field[CENTRES:SPREADS], field[SPREADS:]
-    for i in range(len(numbers)):
-        distance, spread = numbers[i] - centres[i], 1.25 * spreads[i]
-        z = distance / math.sqrt(spread * spread + distance * distance / 16)
-        out[i] = z if spread > 0 and abs(z) <= 4.5 else 0.0
+    for element in range(len(numbers)):
+        out[element] = z_score(field, numbers[element], element)

@@ -18,11 +18,13 @@ from streaming.models.slates import write_chances
 
 # The model's running totals.
 _SLATES, _PAIRS, _PAIRS_EXPECTED, _CLICKS, _VALUE_MEAN, _VALUE_SPREAD, _VALUE_SIZE = range(7)
+_MEAN, _EVIDENCE = range(2)
 _POSITION_PRIOR = 0.3
 _MAX_SCORE = 12.0
 _VALUE_BITS = 15
 _VALUE_OUTLIER = 30.0
 _FORGET_STEPS = 16
+_ADAPT_EVERY = 64
 
 
 class Scores(NamedTuple):
@@ -47,6 +49,7 @@ class ClickModel:
         self.scaler = new_scaler()
         self.weights = np.zeros((2**config.bits, 2), np.float32)
         self.value_weights = np.zeros((2**_VALUE_BITS, 2), np.float32)
+        self.groups, self.value_groups = linear.new_groups(), linear.new_groups()
         self.positions = np.zeros((limits.SLATE_ITEMS, 2), np.float32)
         self.layer = hidden.new_layer(seed) if config.model == "neural" else np.zeros((0, 0), np.float32)
         self.totals = np.zeros(7)
@@ -69,13 +72,17 @@ class ClickModel:
     @property
     def counter_weight(self) -> float:
         """θ: how much an item's own click record matters, and so how much there is to discover about new ones."""
-        return _counter_weight(self.weights)
+        return _counter_weight(self.weights, self.groups)
 
     def fits(self, config: PctrConfig) -> bool:
         return len(self.weights) == 2**config.bits and bool(self.layer.size) == (config.model == "neural")
 
     def score(self, features: Features) -> Scores:
-        return Scores(*_score(self.weights, self.value_weights, self.layer, self.totals, *features))
+        return Scores(
+            *_score(
+                self.weights, self.groups, self.value_weights, self.value_groups, self.layer, self.totals, *features
+            )
+        )
 
     def slot_bias(self, k: int) -> float:
         """Return what the average of the first `k` slots multiplies an item's appeal by."""
@@ -91,7 +98,15 @@ class ClickModel:
         period, first = max(memory // _FORGET_STEPS, 1), 0
         while first < len(labels.weights):
             last = min(first + period - self.slates % period, len(labels.weights))
-            parts = (self.weights, self.value_weights, self.positions, self.layer, self.totals)
+            parts = (
+                self.weights,
+                self.groups,
+                self.value_weights,
+                self.value_groups,
+                self.positions,
+                self.layer,
+                self.totals,
+            )
             slates, weights = features.slates[first : last + 1], labels.weights[first:last]
             _learn(*parts, *features[:3], slates, labels.clicked, labels.values, weights, chances)
             if self.slates % period == 0:
@@ -106,8 +121,9 @@ class ClickModel:
 
     def forget(self, keep: float) -> None:
         """Count all evidence so far as only this share of what it was."""
-        for table in (self.weights, self.value_weights, self.positions):
-            linear.forget(table, keep)
+        for evidence in (self.weights, self.value_weights, self.positions[:, _EVIDENCE]):
+            evidence *= keep
+            evidence[np.abs(evidence) < 1e-10] = 0  # before they become denormal, and slow
 
     def to_bytes(self) -> bytes:
         return save_arrays("the click model", vars(self))
@@ -127,10 +143,10 @@ def _competition(totals: Doubles) -> float:
 
 
 @kernel
-def _counter_weight(weights: Floats) -> float:
+def _counter_weight(weights: Floats, groups: Floats) -> float:
     total = 0.0
     for span in range(spans.SPANS):
-        total += weights[linear.weight_index(0, make_key(ITEM_SIGNALS, span, SIGNAL), len(weights)), linear.MEAN]
+        total += linear.own_weight(weights, groups, make_key(ITEM_SIGNALS, span, SIGNAL))
     return min(max(total, 0.0), 1.0)
 
 
@@ -138,7 +154,7 @@ def _counter_weight(weights: Floats) -> float:
 def mean_slot_bias(positions: Floats, k: int) -> float:
     total = 0.0
     for slot in range(k):
-        total += math.exp(positions[slot, linear.MEAN])
+        total += math.exp(positions[slot, _MEAN])
     return total / k if k else 1.0
 
 
@@ -146,7 +162,7 @@ def mean_slot_bias(positions: Floats, k: int) -> float:
 def _chances(appeal: Floats, positions: Floats, totals: Doubles, in_order: bool) -> Floats:
     out, placed, average = np.empty_like(appeal), np.empty_like(appeal), mean_slot_bias(positions, len(appeal))
     for slot in range(len(appeal)):
-        placed[slot] = appeal[slot] * (math.exp(positions[slot, linear.MEAN]) if in_order else average)
+        placed[slot] = appeal[slot] * (math.exp(positions[slot, _MEAN]) if in_order else average)
     write_chances(placed, _competition(totals), out)
     return out
 
@@ -159,7 +175,9 @@ def _appeal(score: float) -> float:
 @kernel
 def _score(
     weights: Floats,
+    groups: Floats,
     value_weights: Floats,
+    value_groups: Floats,
     layer: Floats,
     totals: Doubles,
     keys: Words,
@@ -173,11 +191,13 @@ def _score(
     for slate in range(len(slates) - 1):
         state, end = slates[slate], slates[slate + 1]
         own = rows[state : end + 1]
-        linear.predict(weights, keys, values, own, ints, reals, appeal[state + 1 : end], appeal[:0])
+        linear.predict(weights, groups, keys, values, own, ints, reals, appeal[state + 1 : end], appeal[:0])
         if layer.size:
             hidden.add_scores(layer, keys, values, own, units, appeal[state + 1 : end])
         if totals[_VALUE_SPREAD] > 0:
-            linear.predict(value_weights, keys, values, own, ints, reals, immediate[state + 1 : end], appeal[:0])
+            linear.predict(
+                value_weights, value_groups, keys, values, own, ints, reals, immediate[state + 1 : end], appeal[:0]
+            )
     mean = totals[_VALUE_MEAN] if totals[_CLICKS] else 1.0
     for row in range(len(appeal)):
         appeal[row] = _appeal(appeal[row])
@@ -188,7 +208,9 @@ def _score(
 @kernel
 def _learn(
     weights: Floats,
+    groups: Floats,
     value_weights: Floats,
+    value_groups: Floats,
     positions: Floats,
     layer: Floats,
     totals: Doubles,
@@ -207,11 +229,11 @@ def _learn(
         first, end, weight = slates[slate] + 1, slates[slate + 1], slate_weights[slate]
         own, y, p, k = rows[first - 1 : end + 1], clicked[first:end], chances[first:end], end - first
         scores, variances, gradients, curvatures = scratch[0, :k], scratch[1, :k], scratch[2, :k], scratch[3, :k]
-        distinct = linear.predict(weights, keys, values, own, ints, reals, scores, variances)
+        distinct = linear.predict(weights, groups, keys, values, own, ints, reals, scores, variances)
         if layer.size:
             hidden.add_scores(layer, keys, values, own, units, scores)
         for i in range(k):
-            scores[i] = _appeal(scores[i] + positions[i, linear.MEAN])
+            scores[i] = _appeal(scores[i] + positions[i, _MEAN])
         write_chances(scores, _competition(totals), p)
         clicks = expected = squares = 0.0
         for i in range(k):
@@ -220,23 +242,26 @@ def _learn(
             curvature = max(p[i] * (1 - p[i]), 0.1 * abs(y[i] - p[i]) * min(variances[i], 1.0))
             share = weight / (1 + curvature * variances[i])
             gradients[i], curvatures[i] = share * (y[i] - p[i]), share * curvature
-            positions[i, linear.EVIDENCE] += curvatures[i]
-            positions[i, linear.MEAN] += gradients[i] / (1 / _POSITION_PRIOR + positions[i, linear.EVIDENCE])
+            positions[i, _EVIDENCE] += curvatures[i]
+            positions[i, _MEAN] += gradients[i] / (1 / _POSITION_PRIOR + positions[i, _EVIDENCE])
             clicks, expected, squares = clicks + y[i], expected + p[i], squares + p[i] * p[i]
-        linear.update(weights, keys, values, own, ints, reals, distinct, gradients, curvatures)
+        linear.update(weights, groups, keys, values, own, ints, reals, distinct, gradients, curvatures)
         if layer.size:
             hidden.learn(layer, keys, values, own, units, gradients)
         totals[_SLATES] += 1
+        if totals[_SLATES] % _ADAPT_EVERY == 0:
+            linear.adapt_priors(groups)
+            linear.adapt_priors(value_groups)
         keep = 1 - weight / min(20 + totals[_SLATES] / 4, 5_000)
         totals[_PAIRS] = keep * totals[_PAIRS] + weight * clicks * (clicks - 1)
         totals[_PAIRS_EXPECTED] = keep * totals[_PAIRS_EXPECTED] + weight * max(expected * expected - squares, 0.0)
         if clicks and _track_values(totals, y, click_values[first:end]):
-            distinct = linear.predict(value_weights, keys, values, own, ints, reals, scores, variances)
+            distinct = linear.predict(value_weights, value_groups, keys, values, own, ints, reals, scores, variances)
             for i in range(k):
                 z = (click_values[first + i] - totals[_VALUE_MEAN]) / totals[_VALUE_SPREAD]
                 curvatures[i] = weight * y[i] / (1 + variances[i])
                 gradients[i] = curvatures[i] * min(max(z - scores[i], -_VALUE_OUTLIER), _VALUE_OUTLIER)
-            linear.update(value_weights, keys, values, own, ints, reals, distinct, gradients, curvatures)
+            linear.update(value_weights, value_groups, keys, values, own, ints, reals, distinct, gradients, curvatures)
 
 
 @step

@@ -2,33 +2,47 @@
 
     score_i = Σ_s w_s x_s + Σ_f x_if (w_f + Σ_s w_sf x_s)        s: the state's features, f: item i's
 
-Each weight keeps its evidence h beside its mean, and so has variance 1 / (1 / prior + h): new features move fast and
-well-known ones slowly, with no learning rate to tune. The bracket is worked out once for each distinct f in a slate.
+Each weight has a Gaussian belief, kept as its evidence h and its pull η: the mean is η / (1 / prior + h). New features
+move fast and well-known ones slowly, with no learning rate to tune. The prior variances are learned too, one for each
+pair of fields, by following the slope of the log likelihood: a field that predicts nothing soon stops adding noise.
+The bracket is worked out once for each distinct f in a slate.
 """
+
+import math
 
 import numpy as np
 
-from streaming.features.roles import AXIS, BIAS, ID, LAST, NUMBER, ROLE_MASK, SIGNAL, TOKEN, WORD
+from streaming.features.roles import AXIS, BIAS, GROUP_MASK, ID, LAST, NUMBER, ROLE_MASK, SIGNAL, TOKEN, WORD
 from streaming.jit import Floats, Ints, Words, index, kernel, step, wide
 
-MEAN, EVIDENCE = 0, 1
+PULL, EVIDENCE = 0, 1
 
-# Prior variances: [state's role, item's role]. BIAS on either side makes it the other feature's own weight.
+# Prior variances to start from: [state's role, item's role]. BIAS on either side makes it the other feature's own weight.
 PRIORS = np.zeros((ROLE_MASK + 1, ROLE_MASK + 1), np.float32)
 PRIORS[BIAS, [BIAS, ID, TOKEN, NUMBER, AXIS, WORD, SIGNAL]] = 4.0, 0.1, 0.1, 0.05, 0.01, 0.02, 0.05
 PRIORS[[TOKEN, NUMBER, AXIS, WORD, SIGNAL], BIAS] = 0.05, 0.02, 0.005, 0.01, 0.01
 PRIORS[TOKEN, [TOKEN, NUMBER, AXIS]] = 0.1, 0.02, 0.005
 PRIORS[NUMBER, [TOKEN, NUMBER, AXIS]] = 0.03, 0.02, 0.003
 PRIORS[AXIS, [TOKEN, NUMBER, AXIS]] = 0.02, 0.003, 0.002
-PRIORS[LAST, TOKEN] = 0.02
+PRIORS[LAST, TOKEN] = 0.01
 _CROSSED = np.asarray(PRIORS[:, 1:].any(axis=1))
 
-_MAX_EVIDENCE = 1e5
-_MAX_STEP = 1.0
+_ONE = np.float32(1)
+_MAX_EVIDENCE = np.float32(1e5)
+_GROUPS = 4_096
+_FACTOR, _SLOPE, _SQUARES, _ROUNDS = range(4)
+_PRIOR_RATE = 0.7
 
 # Rows of the workspace. PLACE is by feature; the rest are by distinct key, of which number 0 is the constant.
 _PLACE, _KEY, _TABLE = range(3)
 _WEIGHT, _VARIANCE, _GRADIENT, _CURVATURE = range(4)
+
+
+def new_groups() -> Floats:
+    """Return, for each pair of fields, the factor on its roles' prior variance, and the state of its learning."""
+    groups = np.zeros((_GROUPS, 4), np.float32)
+    groups[:, _FACTOR] = 1
+    return groups
 
 
 @kernel
@@ -44,12 +58,33 @@ def new_workspace(rows: Ints, slates: Ints) -> tuple[Ints, Floats]:
 @step
 def weight_index(state_key: int, item_key: int, size: int) -> int:
     """Return where a pair's weight lies. A feature of role BIAS counts as key 0."""
-    return ((state_key * 0x2545F4914F6CDD1D + item_key * 0x61C8864680B583EB) >> 36) & (size - 1)
+    return index(((state_key * 0x2545F4914F6CDD1D + item_key * 0x61C8864680B583EB) >> 36) & (size - 1))
+
+
+@step
+def _group(state_key: int, item_key: int) -> int:
+    return weight_index(state_key & GROUP_MASK, item_key & GROUP_MASK, _GROUPS)
+
+
+@step
+def own_weight(table: Floats, groups: Floats, item_key: int) -> float:
+    """Return an item feature's weight, apart from its crosses."""
+    prior = PRIORS[BIAS, item_key & ROLE_MASK] * groups[_group(wide(0), item_key), _FACTOR]
+    at = weight_index(wide(0), item_key, len(table))
+    return float(table[at, PULL] * prior / (1 + prior * table[at, EVIDENCE]))
 
 
 @step
 def predict(
-    table: Floats, keys: Words, values: Floats, rows: Ints, ints: Ints, reals: Floats, scores: Floats, variances: Floats
+    table: Floats,
+    groups: Floats,
+    keys: Words,
+    values: Floats,
+    rows: Ints,
+    ints: Ints,
+    reals: Floats,
+    scores: Floats,
+    variances: Floats,
 ) -> int:
     """Score one slate, whose state is row 0 of `rows`, and return its number of distinct item keys.
 
@@ -66,9 +101,10 @@ def predict(
             prior = PRIORS[role, ints[_KEY, d] & ROLE_MASK]
             if prior:
                 at = weight_index(state_key, ints[_KEY, d], len(table))
-                weights[d] += table[at, MEAN] * x
-                if len(variances):
-                    spreads[d] += x * x * prior / (1 + prior * table[at, EVIDENCE])
+                prior *= groups[_group(state_key, ints[_KEY, d]), _FACTOR]
+                spread = x * prior / (_ONE + prior * table[at, EVIDENCE])
+                weights[d] += spread * table[at, PULL]
+                spreads[d] += spread * x
     for item in range(len(rows) - 2):
         own, places = values[rows[item + 1] : rows[item + 2]], ints[_PLACE, rows[item + 1] - rows[1] :]
         score, variance = weights[0], spreads[0]
@@ -85,6 +121,7 @@ def predict(
 @step
 def update(
     table: Floats,
+    groups: Floats,
     keys: Words,
     values: Floats,
     rows: Ints,
@@ -112,17 +149,27 @@ def update(
             prior = PRIORS[role, ints[_KEY, d] & ROLE_MASK]
             if prior:
                 at = weight_index(state_key, ints[_KEY, d], len(table))
-                evidence = min(table[at, EVIDENCE] + curves[d] * x * x, np.float32(_MAX_EVIDENCE))
-                move = slopes[d] * x * prior / (1 + prior * evidence)
-                table[at, EVIDENCE] = evidence
-                table[at, MEAN] += min(max(move, -_MAX_STEP), _MAX_STEP)
+                group = _group(state_key, ints[_KEY, d])
+                prior *= groups[group, _FACTOR]
+                doubt = _ONE / (_ONE + prior * table[at, EVIDENCE])
+                mean, slope = table[at, PULL] * prior * doubt, slopes[d] * x
+                groups[group, _SLOPE] += slope * mean * doubt
+                table[at, EVIDENCE] = min(table[at, EVIDENCE] + curves[d] * x * x, _MAX_EVIDENCE)
+                precision = _ONE / prior + table[at, EVIDENCE]
+                table[at, PULL] = mean * precision + min(max(slope, -precision), precision)
 
 
-def forget(table: Floats, keep: float) -> None:
-    """Discount all evidence, so that weights can follow a drift and those of dead features return to their prior."""
-    evidence, typical = table[:, EVIDENCE], 1 / PRIORS[BIAS, TOKEN]
-    table[:, MEAN] *= keep * (typical + evidence) / (typical + keep * evidence)
-    evidence *= keep
+@step
+def adapt_priors(groups: Floats) -> None:
+    """Step each prior's logarithm along the slope gathered since the last call, by RMSProp."""
+    for group in range(_GROUPS):
+        slope = groups[group, _SLOPE]
+        if abs(slope) > 1e-15:
+            rounds = groups[group, _ROUNDS] = min(groups[group, _ROUNDS] + 1, 1e4)
+            groups[group, _SQUARES] += (slope * slope - groups[group, _SQUARES]) / min(rounds, 20)
+            move = _PRIOR_RATE / math.sqrt(1 + rounds / 4) * slope / math.sqrt(groups[group, _SQUARES])
+            groups[group, _FACTOR] = min(max(groups[group, _FACTOR] * math.exp(move), 0.003), 30.0)
+            groups[group, _SLOPE] = 0
 
 
 @step

@@ -21,7 +21,7 @@ from streaming.features.expand import Features
 from streaming.jit import Floats, Ints, Words, kernel, step
 from streaming.models.arrays import Arrays, load_arrays, save_arrays
 
-STATE_INPUTS, ITEM_INPUTS = 160, 128
+STATE_INPUTS, ITEM_INPUTS = 160, 144
 SLOT_SHIFT = 16
 Columns = NDArray[np.int16]
 """The feature schema: for the top 16 bits of a feature's key, its input column or -1."""
