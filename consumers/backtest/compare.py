@@ -1,6 +1,6 @@
 """Replays a log under each config in turn, and sets the results side by side."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
 from msgspec import structs
@@ -11,6 +11,7 @@ from consumers.backtest.replay import Arrival, Options, Replay, Start
 from consumers.backtest.report import CalibrationBin, PolicyValue, Ranking, Report, ReturnPrediction, Run, Segment
 from consumers.backtest.returns import PREDICTORS
 from consumers.backtest.tally import MEASURES, PRECISION, SEGMENTS, Tally
+from consumers.pctr.classifier import Classifier
 from streaming.config import Config
 from streaming.settings import as_dict
 from streaming.timestamps import to_iso, to_ms
@@ -38,6 +39,13 @@ class Source(Protocol):
     def arrivals(self, config: Config) -> Iterable[Arrival]: ...
 
 
+class Variant(NamedTuple):
+    name: str
+    config: Config
+    classifier: Callable[[], Classifier] | None = None
+    """Makes a river classifier to stand in as the click model."""
+
+
 class _Reference(NamedTuple):
     """What is kept of the first config, for the others to be compared with."""
 
@@ -47,36 +55,36 @@ class _Reference(NamedTuple):
 
 def backtest(
     source: Source,
-    configs: Mapping[str, Config],
+    variants: Sequence[Variant],
     options: Options | None = None,
     progress: Callable[[int, int], object] = lambda done, total: None,
 ) -> Report:
-    """Judge each named config. The first is the reference: the baselines and the scores come from its replay."""
+    """Judge each variant. The first is the reference: the baselines and the scores come from its replay."""
     options = options or Options()
     report = Report(source=source.name, seed=options.seed, first=None, last=None, runs=[], baselines=[], notes=[])
     reference = None
-    for name, config in configs.items():
-        replay = Replay(source.fit(config), options, source.start)
+    for name, config, classifier in variants:
+        replay = Replay(source.fit(config), options, source.start, classifier() if classifier else None)
         replay.run(
             source.arrivals(config),
-            lambda done: progress(len(report.runs) * source.size + min(done, source.size), len(configs) * source.size),
+            lambda done: progress(len(report.runs) * source.size + min(done, source.size), len(variants) * source.size),
         )
         report.runs.append(_summarise(name, config, replay, reference))
         if reference is None:
             judge = replay.judge
-            reference = _Reference(judge.tally, replay.off_policy.measures()["snips"])
+            reference = _Reference(judge.tally, replay.judge.estimators.measures()["snips"])
             report.baselines = [_ranking(judge.tally, r, judge.tally) for r in _BASELINES if _ranked(judge.tally, r)]
             if judge.first_ms is not None and judge.last_ms is not None:
                 report.first, report.last = to_iso(judge.first_ms), to_iso(judge.last_ms)
             options = structs.replace(options, river=False, write_scores=None)
             del judge
         del replay  # before the next is built, so that memory does not grow with the configs
-    report.notes = list(_notes(report, list(configs.values())))
+    report.notes = list(_notes(report, [variant.config for variant in variants]))
     return report
 
 
 def _summarise(name: str, config: Config, replay: Replay, reference: _Reference | None) -> Run:
-    tally, policy = replay.judge.tally, replay.off_policy
+    tally, policy = replay.judge.tally, replay.judge.estimators
     visits, returns = replay.judge.returns.finish()
     rewards, long_term = policy.measures(), None
     if _ranked(tally, predict.LONG_TERM):

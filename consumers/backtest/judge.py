@@ -7,8 +7,7 @@ import msgspec
 import numpy as np
 from msgspec import Struct
 
-from consumers.backtest.intervals import BUCKETS
-from consumers.backtest.offpolicy import OffPolicy, Weights
+from consumers.backtest.estimators import Estimators, Weights
 from consumers.backtest.predict import COLUMNS, MODEL, VALUE
 from consumers.backtest.returns import SIGHTING, Returns
 from consumers.backtest.tally import Tally
@@ -38,14 +37,13 @@ class _Score(Struct, gc=False):
 
 
 class Judge:
-    def __init__(
-        self, config: Config, off_policy: OffPolicy, from_ms: int, write_scores: Callable[[bytes], object] | None
-    ) -> None:
+    def __init__(self, config: Config, from_ms: int, write_scores: Callable[[bytes], object] | None) -> None:
         self.tally = Tally()
         self.returns = Returns(config.activeness.visit_gap.ms)
+        self.estimators = Estimators()
         self.first_ms: int | None = None
         self.last_ms: int | None = None
-        self._off_policy, self._from_ms, self._write_scores = off_policy, from_ms, write_scores
+        self._from_ms, self._write_scores = from_ms, write_scores
         self._clicks, self._shown = 0.5, 5.0
 
     @property
@@ -86,7 +84,7 @@ class Judge:
 
         for index, (outcome, guess) in enumerate(pairs):
             if guess.weights is not None:
-                self._off_policy.add(outcome, guess.weights, int(users[index]) % BUCKETS)
+                self.estimators.add(int(users[index]), outcome.shown, outcome.clicks, guess.weights)
 
 
 def _gather(pairs: list[_Pair]) -> tuple[Floats, Ints]:

@@ -12,9 +12,7 @@ from streaming.config import LearnerConfig
 from streaming.features import spans, stamp
 from streaming.features.expand import Features, expand
 from streaming.features.profile import PROFILE
-from streaming.jit import Floats, Ints, Words, kernel
-from streaming.models.click import mean_slot_bias
-from streaming.models.linear import MEAN
+from streaming.jit import Floats, Ints, Words, kernel, wide
 from streaming.models.model import Model
 from streaming.models.slates import write_chances
 
@@ -43,7 +41,7 @@ def predict(stamps: list[bytes], model: Model, learner: LearnerConfig, base_rate
     click, features = model.click, expand(stamps, model.click.scaler)
     appeal, immediate = click.score(features)
     words = stamp.as_words(b"".join(stamps))
-    table = _tabulate(words, features.slates, appeal, click.positions, click.competition, base_rate)
+    table = _tabulate(words, features.slates, appeal, np.exp(click.positions[:, 0]), click.competition, base_rate)
     if learner.half_life.ms:
         gain = immediate
         if model.q is not None:
@@ -58,19 +56,19 @@ def predict(stamps: list[bytes], model: Model, learner: LearnerConfig, base_rate
 
 @kernel
 def _tabulate(
-    words: Words, slates: Ints, appeal: Floats, positions: Floats, competition: float, base_rate: float
+    words: Words, slates: Ints, appeal: Floats, biases: Floats, competition: float, base_rate: float
 ) -> Floats:
     table = np.full((len(appeal), COLUMNS), np.nan, np.float32)
-    numbers, biases = words.view(np.float32), np.exp(positions[:, MEAN])
-    placed, anywhere, in_slot = np.empty((3, len(positions)), np.float32)
-    at, average, averaged = np.int64(0), 1.0, 0
+    numbers, at = words.view(np.float32), wide(0)
+    placed, anywhere, in_slot = np.empty_like(biases), np.empty_like(biases), np.empty_like(biases)
     for slate in range(len(slates) - 1):
         first, k = slates[slate] + 1, slates[slate + 1] - slates[slate] - 1
         profile = words[at + stamp.PROFILE_AT : at + stamp.HEAD_FIELDS].view(PROFILE)[0]
         table[first - 1, EARLIER_SLATES] = math.floor(profile.shown[spans.YEAR] + 0.5)
         at += words[at]
-        if k != averaged:
-            average, averaged = mean_slot_bias(positions, k), k
+        average = 0.0
+        for slot in range(k):
+            average += biases[slot] / k
         for slot in range(k):
             placed[slot] = appeal[first + slot] * average
         write_chances(placed[:k], competition, anywhere[:k])

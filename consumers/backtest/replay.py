@@ -8,12 +8,13 @@ import numpy as np
 from msgspec import Struct
 
 from consumers.backtest.judge import Guess, Judge
-from consumers.backtest.offpolicy import OffPolicy
+from consumers.backtest.policy import Policy
 from consumers.backtest.predict import COLUMNS, predict
 from consumers.backtest.similarity import add_similarity
 from consumers.joiner import Changes, Joined, Opened
 from consumers.joiner.output import Records
 from consumers.loop import Loop
+from consumers.pctr.classifier import Classifier
 from streaming.config import Config
 from streaming.events import Erase, Event, Impression
 from streaming.features.stamp import shown_part
@@ -43,13 +44,13 @@ class Options(Struct, frozen=True, kw_only=True):
 
 
 class Replay:
-    def __init__(self, config: Config, options: Options, start: Start) -> None:
-        self.loop = Loop(config, options.seed, watch=True)
+    def __init__(self, config: Config, options: Options, start: Start, classifier: Classifier | None = None) -> None:
+        self.loop = Loop(config, options.seed, watch=True, classifier=classifier)
         self.loop.joiner.restore(Changes([], [], start.erasures))
         for key, record in start.items:
             self.loop.catalogue.apply_entry(key, record)
-        self.off_policy = OffPolicy(self.loop, options.seed)
-        self.judge = Judge(config, self.off_policy, options.judge_from_ms, options.write_scores)
+        self.policy = Policy(self.loop, options.seed)
+        self.judge = Judge(config, options.judge_from_ms, options.write_scores)
         self._river = None
         if options.river:
             from consumers.backtest.river_baseline import RiverBaseline  # river's linear models load pandas
@@ -73,7 +74,7 @@ class Replay:
                 if event.propensities:
                     parts.append(self.loop.join(batch))
                     batch = []
-                    self.off_policy.ask(event, arrival[0])
+                    self.policy.ask(event, arrival[0])
             batch.append(arrival)
             if not room or type(event) is Erase or not done % _MAX_EVENTS:
                 self._step([*parts, self.loop.join(batch)])
@@ -88,14 +89,13 @@ class Replay:
             self._predict(opened)
         outcomes = [outcome for part in parts for outcome in part.outcomes.outcomes]
         outages, self._outages = self._outages, self.loop.joiner.ledger.fates["impression"]["outage"]
-        for first in range(0, len(outcomes), 4 * _MAX_SLATES):
-            some = outcomes[first : first + 4 * _MAX_SLATES]
+        for first in range(0, len(outcomes), _MAX_SLATES):
+            some = outcomes[first : first + _MAX_SLATES]
             self.judge.add(some, self._guesses(some), outage=self._outages > outages)
+            if self._river:
+                self._river.learn(some, self.loop.pctr.click.scaler)
         for part in parts:
             self.loop.learn(part)
-        for first in range(0, len(outcomes), _MAX_SLATES) if self._river else ():
-            assert self._river is not None
-            self._river.learn(outcomes[first : first + _MAX_SLATES], self.loop.pctr.click.scaler)
         for erasure in parts[-1].outcomes.erasures:  # their open windows will have no outcome
             for waiting in (self._waiting, self._reused):
                 for key in [key for key in waiting if key[0] == erasure.user]:
@@ -114,7 +114,7 @@ class Replay:
         bounds = pairwise((predictions.features.slates * COLUMNS * np.float32().itemsize).tolist())
         for window, (start, end) in zip(opened, bounds, strict=True):
             event = window.impression
-            weights = self.off_policy.weigh(window) if self.off_policy.answers else None
+            weights = self.policy.weigh(window) if self.policy.answers else None
             key, guess = (
                 (key_of(event.user), event.id),
                 Guess(event.items, data[start:end], event.decision is None, weights),

@@ -1,6 +1,6 @@
 """river's logistic regression as a baseline: the click model's own features, learned one item at a time."""
 
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from itertools import pairwise
 
 from river import linear_model, optim
@@ -11,7 +11,7 @@ from streaming.jit import Doubles
 from streaming.records import Outcome
 
 _WEIGHTS = 2**20  # keys are hashed down to this many, which bounds river's dicts
-_Example = dict[int, float]
+_Example = dict[Hashable, float]
 
 
 class RiverBaseline:

@@ -3,29 +3,29 @@
 import math
 
 import numpy as np
+from numpy.typing import NDArray
 
 from consumers.backtest.predict import RANKERS, Predictions
 from streaming import limits
 from streaming.features import stamp
 from streaming.features.fields import NUMBERS, read_header
-from streaming.jit import Floats, Ints, Words, kernel, step
+from streaming.jit import Floats, Ints, Words, kernel, step, wide
 
 TOP = 5
 _AXES = 128
 _EVERY_SLATE_UNTIL = 20_000
 _SAMPLE = 16
-_RANKERS = len(RANKERS)
 
 
 def add_similarity(predictions: Predictions, earlier: int) -> None:
     """Write each ranker's ILS in the states' rows. After the first slates of a log, a sample is precise enough."""
-    _add(predictions.table, predictions.words, predictions.features.slates, earlier, _RANKERS)
+    _add(predictions.table, predictions.words, predictions.features.slates, earlier, len(RANKERS))
 
 
 @kernel
 def _add(table: Floats, words: Words, slates: Ints, earlier: int, rankers: int) -> None:
     vectors, total = np.empty((limits.SLATE_ITEMS, _AXES), np.float32), np.empty(_AXES, np.float32)
-    described, numbers, at = np.empty(limits.SLATE_ITEMS, np.bool_), words.view(np.float32), np.int64(0)
+    described, numbers, at = np.empty(limits.SLATE_ITEMS, np.bool_), words.view(np.float32), wide(0)
     for slate in range(len(slates) - 1):
         first, k = slates[slate] + 1, slates[slate + 1] - slates[slate] - 1
         wanted = k > 1 and (earlier + slate < _EVERY_SLATE_UNTIL or (earlier + slate) % _SAMPLE == 0)
@@ -69,7 +69,7 @@ def _embed(words: Words, numbers: Floats, at: int, end: int, out: Floats) -> boo
 
 
 @step
-def _mean_cosine(scores: Floats, vectors: Floats, described: Floats, total: Floats) -> float:
+def _mean_cosine(scores: Floats, vectors: Floats, described: NDArray[np.bool_], total: Floats) -> float:
     """Return (|Σ w x|² − Σ w²) / ((Σ w)² − Σ w²), where w is an item's chance of a top slot if ties fall at random."""
     for axis in range(_AXES):
         total[axis] = 0.0
@@ -81,7 +81,7 @@ def _mean_cosine(scores: Floats, vectors: Floats, described: Floats, total: Floa
             level += scores[j] == scores[i]
         if above < TOP and described[i]:
             weight = np.float32(min((TOP - above) / level, 1.0))
-            weights, squares = weights + weight, squares + weight * weight
+            weights, squares = weights + float(weight), squares + float(weight) ** 2
             for axis in range(_AXES):
                 total[axis] += weight * vectors[i, axis]
     for axis in range(_AXES):

@@ -18,7 +18,7 @@ AUC, MRR, NDCG, PRECISION, LOG_LOSS, CALIBRATION, ILS = range(len(MEASURES))
 SEGMENTS = ("new", "light", "heavy", "anonymous")
 LIGHT_FROM, HEAVY_FROM = 5, 50
 """Earlier slates. A user moves through the segments as the log goes on, so a segment never depends on the future."""
-CURVE_POINTS = 64
+CURVE_POINTS = 32
 
 _BIN_EDGES = np.array([0.002, 0.005, 0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8])
 _GAINS = np.append(0.0, np.cumsum(1 / np.log2(np.arange(limits.SLATE_ITEMS) + 2)))
@@ -58,7 +58,7 @@ class Tally:
         return ratio(sums.sum(axis=0) if segment is None else sums[segment])
 
     def count(self, segment: int) -> int:
-        return round(self.sums[segment, :, MODEL, PRECISION, 1].sum())
+        return int(self.sums[segment, :, MODEL, PRECISION, 1].sum())
 
 
 @kernel

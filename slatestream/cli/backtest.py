@@ -35,7 +35,11 @@ def backtest(
     ] = None,
     compare: Annotated[
         list[str] | None,
-        typer.Option(metavar="F.toml|KEY=VALUE,...", help="Another config: these changes to the first. Repeatable."),
+        typer.Option(
+            metavar="CHANGES",
+            help="Another config, as changes to the first: a TOML file, key=value pairs with commas "
+            "between them, or a river classifier. Repeatable.",
+        ),
     ] = None,
     since: Annotated[str | None, typer.Option("--from", metavar="T", help=f"Replay from here. {_TIME}")] = None,
     until: Annotated[str | None, typer.Option("--to", metavar="T", help="Replay until before here.")] = None,
@@ -43,6 +47,9 @@ def backtest(
         str | None, typer.Option(metavar="T", help="Learn from earlier slates, but judge only from here.")
     ] = None,
     river: Annotated[bool, typer.Option("--river", help="Add river's logistic regression to the baselines.")] = False,
+    classifier: Annotated[
+        str | None, typer.Option(metavar="river.MODULE.CLASS", help="A river classifier to use as the click model.")
+    ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print every finding as JSON.")] = False,
     report: Annotated[Path | None, typer.Option(metavar="F.html", help="Write a report with plots.")] = None,
     scores: Annotated[
@@ -62,7 +69,7 @@ def backtest(
     Nothing live is touched. The exit status is 3 if bad rows were left out.
     """
     config, now_ms = settings(config_file, overrides, kafka=kafka), time.time_ns() // 10**6
-    configs = {"base": config} | {change: _changed(config, change) for change in compare or ()}
+    others = {change: config if _is_class(change) else _changed(config, change) for change in compare or ()}
     from_ms, to_ms = _time("--from", since, now_ms), _time("--to", until, now_ms)
     judge_from_ms = _time("--judge-from", judge_from, now_ms) or 0
     if to_ms is not None and to_ms <= max(from_ms or 0, judge_from_ms):
@@ -70,9 +77,14 @@ def backtest(
     _refuse_overwriting([*(files or ()), *filter(None, [config_file])], report, scores)
 
     from consumers.backtest import compare as comparing
+    from consumers.backtest.classifiers import find_classifier
     from consumers.backtest.replay import Options
     from consumers.backtest.sources import Period
 
+    model = None if classifier is None else find_classifier(classifier)
+    variants = [comparing.Variant(classifier or "base", config, model)]
+    for name, other in others.items():
+        variants.append(comparing.Variant(name, other, find_classifier(name) if _is_class(name) else model))
     with ExitStack() as inputs:
         with _output(report) as write_report, _output(scores) as write_scores:
             if files:
@@ -82,7 +94,7 @@ def backtest(
                 source = _topic(Period(from_ms, to_ms), config, data, now_ms)
             options = Options(seed=seed, judge_from_ms=judge_from_ms, river=river, write_scores=write_scores)
             with progress_bar("Replaying") as progress:
-                findings = comparing.backtest(source, configs, options, progress)
+                findings = comparing.backtest(source, variants, options, progress)
             if not any(kind["received"] for kind in findings.runs[0].events.values()):
                 raise SlatestreamError(f"{source.name} has no events{' in that period' if since or until else ''}")
             if write_report:
@@ -125,6 +137,10 @@ def _topic(period: "Period", config: Config, data: Path, now_ms: int) -> "Source
     return TopicSource(Cluster(attach(config, data), create=False), period, now_ms)
 
 
+def _is_class(change: str) -> bool:
+    return change.startswith("river.") and not change.endswith(".toml")
+
+
 def _changed(config: Config, change: str) -> Config:
     try:
         if "=" in change and not Path(change).is_file():
@@ -164,13 +180,28 @@ def _output(path: Path | None) -> Iterator[Callable[[bytes], object] | None]:
         return
     in_place = path.is_symlink() or (path.exists() and not path.is_file())  # a pipe, or /dev/stdout
     draft = path if in_place else path.with_name(f".{path.name}.partial")
+
+    def write(data: bytes) -> None:
+        with _writing(path):
+            file.write(data)
+            file.flush()
+
+    with _writing(path):
+        file = draft.open("wb")
     try:
-        with draft.open("wb") as file:
-            yield file.write
+        yield write
         if not in_place:
             draft.replace(path)
-    except OSError as error:
-        raise SlatestreamError(f"cannot write {path}: {error.strerror}") from None
     finally:
+        with suppress(OSError):  # a failed write has been reported already
+            file.close()
         if not in_place:
             draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SlatestreamError(f"cannot write {path}: {error.strerror}") from None
