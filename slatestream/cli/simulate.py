@@ -1,6 +1,7 @@
 """`slatestream simulate`: a simulated world against the engine or a live service."""
 
-from contextlib import ExitStack
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -37,37 +38,37 @@ def simulate(
 
     chosen = settings(config, overrides)
     made = make_world(world, seed, steps=steps, readers=readers, days=days, items=items)
-    with ExitStack() as stack:
-        ranker: Ranker
-        if url:
-            ranker = _connect(url, chosen, made, stack)
-        else:
-            from slatestream import Engine
+    if url:
+        with _service(url, chosen, made) as service:
+            report = _play(world, made, service)
+    else:
+        from slatestream import Engine
 
-            ranker = Engine(chosen, seed=seed)
-        report = _play(world, made, ranker)
+        report = _play(world, made, Engine(chosen, seed=seed))
     if as_json:
         print(msgspec.json.encode(report).decode())
     else:
         _show(report)
 
 
-def _connect(url: str, config: "Config", world: "World", stack: ExitStack) -> "Ranker":
+@contextmanager
+def _service(url: str, config: "Config", world: "World") -> Iterator["Ranker"]:
     from msgspec.structs import replace
 
     from producers.worlds.named_clock import NamedClock
-    from slatestream.client import Client
+    from slatestream.client import Client, ClientError
     from streaming.config import Config
-    from streaming.errors import BadInputError
+    from streaming.errors import BadInputError, SlatestreamError
 
     if replace(config, gateway=Config().gateway, kafka=Config().kafka) != Config():
         raise BadInputError("with --url the service's own settings apply; only gateway.api_key can be set here")
-    client = Client(url, api_key=config.gateway.api_key or None, timeout=10)
-    stack.callback(client.close)
-    client.status()  # `rank` would hide an unreachable service behind the caller's order
-    clock = NamedClock(client, duration_ms=world.duration_ms)
-    stack.callback(clock.close)
-    return clock
+    try:
+        with closing(Client(url, api_key=config.gateway.api_key or None, timeout=10)) as client:
+            client.status()  # `rank` would hide an unreachable service behind the caller's order
+            with closing(NamedClock(client, duration_ms=world.duration_ms)) as clock:
+                yield clock
+    except (ClientError, ValueError) as error:
+        raise SlatestreamError(str(error)) from None
 
 
 def _play(name: str, world: "World", ranker: "Ranker") -> "Report":

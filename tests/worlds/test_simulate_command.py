@@ -1,8 +1,10 @@
 import json
+import socket
 
 from typer.testing import CliRunner
 
 from slatestream.cli import app
+from streaming.errors import SlatestreamError
 
 
 def simulate(*arguments):
@@ -25,3 +27,12 @@ def test_simulate_prints_a_table():
 
 def test_settings_that_a_live_service_would_ignore_are_refused():
     assert "own settings apply" in str(simulate("slateq", "--url", "http://127.0.0.1:8080").exception)
+
+
+def test_an_unreachable_service_is_a_one_line_error():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        result = CliRunner().invoke(app, ["simulate", "slateq", "--url", f"http://127.0.0.1:{deaf.getsockname()[1]}"])
+
+    assert isinstance(result.exception, SlatestreamError)
+    assert "cannot reach" in str(result.exception)
