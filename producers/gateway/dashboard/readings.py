@@ -15,6 +15,8 @@ _LEVELS = {
     "log_loss": "pctr.log_loss",
     "baseline_log_loss": "pctr.baseline_log_loss",
     "drift_alarms": "pctr.drift_alarms",
+    "challenger_wins": "pctr.duels.challenger",
+    "champion_wins": "pctr.duels.champion",
     "activeness": "pctr.mean_activeness",
     "predicted_value": "learner.predicted_value",
     "realised_value": "learner.realised_value",
@@ -22,10 +24,7 @@ _LEVELS = {
     "p99_ms": "gateway.latency_ms.p99",
     **{f"{service}_lag": f"services.{service}.lag" for service in ("joiner", "pctr", "learner")},
 }
-_COUNTERS = {
-    **{f"{arm}_{total}": f"trials.arms.{arm}.{total}" for arm in _ARMS for total in ("reward", "slates")},
-    **{side: f"pctr.duels.{side}" for side in ("challenger", "champion")},
-}
+_COUNTERS = {f"{arm}_{total}": f"trials.arms.{arm}.{total}" for arm in _ARMS for total in ("reward", "slates")}
 
 
 def read(status: dict[str, Any]) -> Reading:
@@ -39,7 +38,6 @@ def point(earlier: Reading, now: Reading) -> Reading:
     return {
         **{name: now[name] for name in _LEVELS},
         **{f"{arm}_reward": _ratio(gained[f"{arm}_reward"], gained[f"{arm}_slates"]) for arm in _ARMS},
-        "challenger_wins": _ratio(gained["challenger"], gained["challenger"] + gained["champion"]),
     }
 
 

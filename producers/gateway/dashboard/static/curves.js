@@ -8,6 +8,7 @@ import { ARMS, whyNoLift } from "./panels.js";
 const SERVICES = { joiner: "blue", pctr: "teal", learner: "violet" };
 const STATES = { running: "good", restoring: "warn", down: "bad" };
 const UNLEARNED = "Nothing is learned until the first click windows close.";
+const ITEMS_IN_A_BIN = 30;
 const named = (tones) => Object.entries(tones).map(([label, tone]) => ({ label, tone }));
 let waits = [];
 
@@ -35,7 +36,7 @@ const charts = Object.fromEntries(
     },
     loss: { series: named({ model: "blue", "mean click rate": "grey" }) },
     value: { series: named({ predicted: "blue", realised: "teal" }), include: [0] },
-    duels: { series: named({ "won by the challenger": "violet" }), format: percent, include: [0.3, 0.7], rule: 0.5 },
+    duels: { series: named({ "challenger wins": "violet", "champion wins": "blue" }), include: [0, 5] },
     activeness: { series: named({ "mean, when shown a slate": "teal" }), include: [0, 0.9] },
     returns: {
       series: [{ label: "back by then", tone: "teal", points: true }],
@@ -51,14 +52,14 @@ export function drawCurves(status, curves) {
   const over = (...names) => ["at_s", ...names].map((name) => curves[name]);
   const myopic = !settings.half_life_ms && "learner.half_life is 0, so no long-term model is trained.";
   const alarms = curves.drift_alarms;
-  const predicted = pctr.calibration.map((bin) => bin.predicted);
-  const { challenger = 0, champion = 0, tie = 0 } = pctr.duels;
+  const bins = pctr.calibration.filter((bin) => bin.items >= ITEMS_IN_A_BIN);
+  const predicted = bins.map((bin) => bin.predicted);
   waits = learner.returns.map((point) => point.within_ms);
 
   charts["lift-curve"].draw(over("lift", "lift_high", "lift_low"), whyNoLift(status));
   charts.reward.draw(over(...Object.keys(ARMS).map((arm) => `${arm}_reward`)), "No slate from /rank has closed its window lately.");
   charts.auc.draw(over("auc"), pctr.slates ? "AUC needs both clicks and misses." : UNLEARNED);
-  charts.calibration.draw([predicted, pctr.calibration.map((bin) => bin.observed), predicted], UNLEARNED);
+  charts.calibration.draw([predicted, bins.map((bin) => bin.observed), predicted], pctr.slates ? "Too few slates so far." : UNLEARNED);
   charts.loss.draw(over("log_loss", "baseline_log_loss"), UNLEARNED, {
     marks: curves.at_s.filter((_, n) => alarms[n] > alarms[n - 1]),
     footer: [el("p.note", `Drift alarms so far: ${whole(pctr.drift_alarms)}.`)],
@@ -68,8 +69,8 @@ export function drawCurves(status, curves) {
     myopic || `Realised value is known after four half-lives, ${duration((4 * settings.half_life_ms) / 1000)}.`,
     { footer: myopic ? [] : [el("p.note", `${whole(learner.updates)} updates from ${whole(learner.transitions)} transitions. Mean value ${short(learner.mean_value)}.`)] },
   );
-  charts.duels.draw(over("challenger_wins"), "No duel has had a winner lately.", {
-    footer: [el("p.note", `Won ${whole(challenger)}, lost ${whole(champion)}, tied ${whole(tie)}. Q challengers adopted: ${whole(learner.challengers_won)}.`)],
+  charts.duels.draw(over("challenger_wins", "champion_wins"), UNLEARNED, {
+    footer: [el("p.note", `Ties: ${whole(pctr.duels.tie ?? 0)}. Q challengers: ${whole(learner.challengers_won)} won, ${whole(learner.challengers_lost)} lost.`)],
   });
   charts.activeness.draw(over("activeness"), "No slate of a known user has been learned yet.");
   charts.returns.draw(
