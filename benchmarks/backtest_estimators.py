@@ -31,7 +31,7 @@ def in_a_world(seed: int, steps: int) -> tuple[float, Estimators]:
     """
     world, rng = make_world("slateq", seed, steps=steps), Random(seed)
     replay = Replay(load_config({"join": {"window": "10s"}, "learner": {"half_life": "0s"}}), Options(), Start())
-    values = []
+    values: list[float] = []
 
     def arrivals() -> Iterator[Arrival]:
         while turn := world.next_turn():

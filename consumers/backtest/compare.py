@@ -1,5 +1,6 @@
 """Replays a log under each config in turn, and sets the results side by side."""
 
+import gc
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 
@@ -64,6 +65,8 @@ def backtest(
     report = Report(source=source.name, seed=options.seed, first=None, last=None, runs=[], baselines=[], notes=[])
     reference = None
     for name, config, classifier in variants:
+        if reference is not None:
+            gc.collect()  # the last replay, so that memory does not grow with the configs
         replay = Replay(source.fit(config), options, source.start, classifier() if classifier else None)
         replay.run(
             source.arrivals(config),
@@ -78,7 +81,7 @@ def backtest(
                 report.first, report.last = to_iso(judge.first_ms), to_iso(judge.last_ms)
             options = structs.replace(options, river=False, write_scores=None)
             del judge
-        del replay  # before the next is built, so that memory does not grow with the configs
+        del replay
     report.notes = list(_notes(report, [variant.config for variant in variants]))
     return report
 

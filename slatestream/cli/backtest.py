@@ -1,5 +1,6 @@
 """`slatestream backtest`."""
 
+import gc
 import re
 import time
 import tomllib
@@ -76,6 +77,7 @@ def backtest(
         raise BadInputError("--to must be later than --from and --judge-from")
     _refuse_overwriting([*(files or ()), *filter(None, [config_file])], report, scores)
 
+    gc.set_threshold(200_000)  # a replay keeps many small objects and makes few cycles
     from consumers.backtest import compare as comparing
     from consumers.backtest.classifiers import find_classifier
     from consumers.backtest.replay import Options
