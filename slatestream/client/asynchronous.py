@@ -84,5 +84,13 @@ class AsyncClient(Core):
             self._session = aiohttp.ClientSession(headers=endpoint.headers, cookie_jar=aiohttp.DummyCookieJar())
             self._loop = loop
         url = URL(endpoint.origin + endpoint.prefix + call.path, encoded=True)
-        async with self._session.request(call.method, url, data=call.body, allow_redirects=False) as response:
-            return Answer(response.status, await response.read())
+        session = self._session
+
+        async def attempt() -> Answer:
+            async with session.request(call.method, url, data=call.body, allow_redirects=False) as response:
+                return Answer(response.status, await response.read())
+
+        try:
+            return await attempt()
+        except aiohttp.ClientConnectionError:  # it may have been closed while idle; every call is safe to repeat
+            return await attempt()
