@@ -131,13 +131,8 @@ def _ranking(tally: Tally, ranker: int, reference: Tally | None) -> Ranking:
         for segment, name in enumerate(SEGMENTS)
         if (slates := tally.count(segment))
     }
-    curve = [
-        (min((point + 1) * tally.curve_step, tally.slates), total / count)
-        for point, (total, count) in enumerate(tally.curve[:, ranker].tolist())
-        if count
-    ]
     estimates = {name: estimate(value) for name, value in whole.items()}
-    return Ranking(predict.RANKERS[ranker], estimates, differences, segments, curve)
+    return Ranking(predict.RANKERS[ranker], estimates, differences, segments, tally.learning_curve(ranker))
 
 
 def _calibration(tally: Tally) -> Iterator[CalibrationBin]:

@@ -17,6 +17,7 @@ from consumers.backtest.intervals import BUCKETS, Measured, ratio
 from streaming.records import Label
 
 MIN_EFFECTIVE_SAMPLE = 100
+MIN_CLICKS = 10
 _MEAN_WEIGHTS = (0.8, 1.25)
 _GATHER = "serve through /rank with a larger explore.random_slates, or log your own ranker's propensities"
 
@@ -34,7 +35,7 @@ Weights = dict[int, tuple[float, float]]
 
 class Estimators:
     def __init__(self) -> None:
-        self.slates = 0
+        self.slates = self._clicks = 0
         self._sums = np.zeros((BUCKETS, 5))
         self._weights = self._squares = 0.0
 
@@ -52,6 +53,7 @@ class Estimators:
             sums[_WEIGHT] += weight / shown
             sums[_EARNED] += weight * correction * rewards.get(slot, 0.0)
             sums[_EARNED_ALONE] += weight * rewards.get(slot, 0.0)
+            self._clicks += slot in rewards
             self._weights += weight
             self._squares += weight * weight
 
@@ -79,6 +81,8 @@ class Estimators:
                 f"the weights average {weight.value:.2f}, not 1, so the logged propensities are too small; "
                 "each must be the chance of that item in that slot"
             )
+        if self._clicks < MIN_CLICKS:
+            return f"only {self._clicks} clicks fell on what this policy would show, too few for an interval; {_GATHER}"
         return None
 
     def _ratio(self, above: int, below: int) -> Measured | None:

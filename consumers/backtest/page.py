@@ -32,10 +32,23 @@ def render_page(report: Report) -> str:
 
 def _figures(report: Report) -> Iterator[tuple[str, str, str]]:
     named = rankings(report)
-    tones = {name: f"tone{number % _TONES}" for number, (name, _) in enumerate(named)}
+    tones, number = {}, -1
+    for name, ranking in named:
+        second = any(ranking is run.long_term for run in report.runs)  # it keeps its config's colour
+        number += not second
+        tones[name] = f"tone{number % _TONES}" + " dashed" * second
     if rows := [(name, tones[name], auc) for name, ranking in named if (auc := ranking.measures["auc"])]:
         caption = "The chance that a clicked item outranks an unclicked one in the same slate. Chance gives 0.5."
         yield "Ranking quality", interval_plot(rows, "AUC"), caption
+    segments = [
+        (f"{run.name}: {kind}", tones[run.name], auc)
+        for kind in report.runs[0].click_model.segments
+        for run in report.runs
+        if kind in run.click_model.segments and (auc := run.click_model.segments[kind].measures["auc"])
+    ]
+    if segments:
+        yield "Kinds of user", interval_plot(segments, "AUC"), "Split by the slates that each user had seen before."
+    if rows:
         curves = [Series(name, tones[name], [(x, Estimate(y)) for x, y in ranking.curve]) for name, ranking in named]
         caption = "Each slate is judged before it is learned from, so the curves start cold."
         yield "Learning", line_plot(curves, "slates judged", "AUC"), caption
@@ -47,14 +60,6 @@ def _figures(report: Report) -> Iterator[tuple[str, str, str]]:
     if rows and (logged := report.runs[0].policy_value.measures["logged"]):
         plot = interval_plot([*rows, ("as logged", "", logged)], "reward per slate")
         yield "Had the config served", plot, "SNIPS, on the slates with propensities. It is immediate reward only."
-    segments = [
-        (f"{run.name}: {kind}", tones[run.name], auc)
-        for kind in report.runs[0].click_model.segments
-        for run in report.runs
-        if kind in run.click_model.segments and (auc := run.click_model.segments[kind].measures["auc"])
-    ]
-    if segments:
-        yield "Kinds of user", interval_plot(segments, "AUC"), "Split by the slates that each user had seen before."
 
 
 def _points(bins: list[CalibrationBin]) -> list[tuple[float, Estimate]]:

@@ -63,7 +63,7 @@ def _figure(estimate: Estimate | None, *, better: int | None = None) -> Cell:
     """Give `better` for a difference: the sign that is good news, or 0 where neither is."""
     if estimate is None:
         return Cell("–")
-    digits = 4 if abs(estimate.value) < 0.05 else 3 if abs(estimate.value) < 100 else 0
+    digits = 4 if abs(estimate.value) < (0.05 if better is None else 1) else 3 if abs(estimate.value) < 100 else 0
     text = f"{estimate.value:{'' if better is None else '+'},.{digits}f}"
     if estimate.low is None or estimate.high is None:
         return Cell(text)

@@ -1,6 +1,7 @@
 """Sums each ranker's measures over labelled slates. A tie counts as the mean over every way of breaking it."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +19,14 @@ AUC, MRR, NDCG, PRECISION, LOG_LOSS, CALIBRATION, ILS = range(len(MEASURES))
 SEGMENTS = ("new", "light", "heavy", "anonymous")
 LIGHT_FROM, HEAVY_FROM = 5, 50
 """Earlier slates. A user moves through the segments as the log goes on, so a segment never depends on the future."""
-CURVE_POINTS = 32
+CURVE_POINTS = 64
 
 _BIN_EDGES = np.array([0.002, 0.005, 0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5, 0.65, 0.8])
 _GAINS = np.append(0.0, np.cumsum(1 / np.log2(np.arange(limits.SLATE_ITEMS) + 2)))
 """The DCG of clicks in all of the first n ranks."""
 _CHANCE_OF = np.full(len(RANKERS), -1)
 _CHANCE_OF[[MODEL, RANDOM, RIVER]] = MODEL_CHANCE + np.arange(3)
+_SLATES_PER_POINT, _FEWEST_POINTS = 400, 4
 _SURE = 1e-6
 
 
@@ -56,6 +58,14 @@ class Tally:
     def measure(self, ranker: int, measure: int, segment: int | None = None) -> Measured | None:
         sums = self.sums[:, :, ranker, measure]
         return ratio(sums.sum(axis=0) if segment is None else sums[segment])
+
+    def learning_curve(self, ranker: int) -> list[tuple[int, float]]:
+        """Return the slates judged by the end of each stretch, and its AUC. Short stretches are merged."""
+        stretches = self.curve[: -(-self.slates // self.curve_step), ranker]
+        points = int(min(max(stretches[:, 1].sum() // _SLATES_PER_POINT, _FEWEST_POINTS), len(stretches)))
+        ends = np.linspace(0, len(stretches), points + 1).round().astype(int).tolist()
+        sums = [(end, *stretches[start:end].sum(axis=0).tolist()) for start, end in pairwise(ends)]
+        return [(min(end * self.curve_step, self.slates), total / count) for end, total, count in sums if count]
 
     def count(self, segment: int) -> int:
         return int(self.sums[segment, :, MODEL, PRECISION, 1].sum())

@@ -91,3 +91,11 @@ def test_a_log_that_cannot_support_an_estimate_gets_none(slates, weight, cause):
 
     assert re.search(cause, estimators.refusal())
     assert estimators.measures()["ips"] is estimators.measures()["snips"] is None
+
+
+def test_a_large_sample_with_hardly_a_click_gives_no_estimate():
+    estimators = Estimators()
+    for user in range(2_000):
+        estimators.add(user, 1, [(0, 1.0)] if user < 3 else [], {0: (1.0, 1.0)})
+
+    assert "only 3 clicks" in estimators.refusal()
