@@ -26,6 +26,7 @@ _BARS = "▁▂▃▄▅▆▇█"
 _CHART_S = 36
 _LINE_EVERY_S = 5
 _PATIENCE_S = 5.0
+_SLATES_TO_COMPARE = 1_000  # with fewer, chance alone shows a lift of 20%
 
 
 def run_demo(config: Config, *, data: Path | None, url: str | None, seconds: float | None) -> None:
@@ -88,12 +89,14 @@ class Summary:
 
     def _lift(self) -> str:
         learner, holdout = (self._rewards[-1].get(arm) for arm in _ARMS)
-        return f"{learner / holdout - 1:+.0%} on the holdout" if learner and holdout else "too early to compare"
+        if not learner or not holdout or self._readers.arms["holdout"].slates < _SLATES_TO_COMPARE:
+            return "too early to compare"
+        return f"{learner / holdout - 1:+.0%} on the holdout"
 
     def _facts(self) -> str:
         served = f"{sum(totals.slates for totals in self._readers.arms.values()):,} slates"
         median_ms = self._status["gateway"]["latency_ms"]["p50"] or 0
-        return f"{served}, ranked in {median_ms:.2f} ms by model {self._status['serving']['version']}"
+        return f"{served}, ranked in {median_ms:.2f} ms by model {self._status['model']}"
 
 
 def sparkline(values: list[float], low: float, high: float) -> str:
