@@ -46,6 +46,8 @@ def _faults(status: Status) -> Iterator[str]:
     else:
         for name in _services(status, "down"):
             yield f"The {name} service is not running. Its work waits in Kafka; start it, or see its log."
+        for name in _services(status, "stuck"):
+            yield f"The {name} service cannot restore its state. Its work waits in Kafka."
     if status["trials"]["guardrail"] == "tripped":
         yield (
             "The guardrail tripped: the learner earned clearly less per user than the holdout, so everyone gets the "

@@ -37,6 +37,7 @@ def test_a_new_service_says_what_it_waits_for():
         ({"pctr.clicks": 0}, "stuck", "click event"),
         ({"services.learner.state": "down"}, "stuck", "learner service"),
         ({"services.learner.state": "down", "gateway.kafka_up": False}, "stuck", "Kafka cannot"),
+        ({"services.pctr.state": "stuck"}, "stuck", "cannot restore"),
         ({"trials.guardrail": "tripped"}, "stuck", "guardrail"),
         ({"serving.pinned": True}, "stuck", "rollback holds model 12"),
         ({"events.click.unmatched": 5_310, "pctr.clicks": 0}, "stuck", "90% of clicks joined no impression"),

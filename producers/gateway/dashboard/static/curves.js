@@ -6,7 +6,7 @@ import { change, duration, percent, short, whole } from "./format.js";
 import { ARMS, whyNoLift } from "./panels.js";
 
 const SERVICES = { joiner: "blue", pctr: "teal", learner: "violet" };
-const STATES = { running: "good", restoring: "warn", down: "bad" };
+const STATES = { running: "good", restoring: "warn", stuck: "bad", down: "bad" };
 const UNLEARNED = "Nothing is learned until the first click windows close.";
 const ITEMS_IN_A_BIN = 30;
 const named = (tones) => Object.entries(tones).map(([label, tone]) => ({ label, tone }));
