@@ -23,6 +23,8 @@ _SCIENTIFIC = re.compile(r"-?\d(\.\d+[eE]\+?|[eE]\+)\d+", re.ASCII)
 _PLAIN = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([, '\xa0\u202f]\d{3})+(\.\d+)?", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"[+-]?(0|[1-9]\d*|[1-9]\d{0,2}([. \xa0\u202f]\d{3})+),\d+([eE][+-]?\d+)?", re.ASCII)
+TWO_READINGS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
+"""A number whose point would group thousands in a file with decimal commas."""
 _EXACT_BELOW = 2**53
 
 
@@ -135,7 +137,7 @@ def _number_or_text(part: Any) -> Any:
 
 def _to_number(text: str, decimal_comma: bool) -> float | None:
     """Read 1,234 as a decimal only in files that are split at semicolons, as those locales' spreadsheets write."""
-    text = text.replace("\u2212", "-")
+    text = text.replace("\u2212", "-").strip("$€£¥ \xa0")
     if _PLAIN.fullmatch(text):
         return float(text)
     grouped = _GROUPED.fullmatch(text)

@@ -7,7 +7,10 @@ from functools import lru_cache
 
 from producers.importer.findings import UnreadableLogError, quoted
 from streaming.errors import BadInputError
-from streaming.timestamps import to_ms
+from streaming.timestamps import DAY_MS, SECOND_MS, to_ms
+
+SERIAL = "serial"
+"""The `--date-format` for a spreadsheet's days since 1900."""
 
 _MONTHS = {name.lower(): number for number, name in enumerate(calendar.month_abbr) if name}
 _DATE = re.compile(
@@ -17,6 +20,8 @@ _DATE = re.compile(
     r" ?(?:utc|gmt|z)?(?P<zone>[+-]\d\d(?::?\d\d)?)?",
     re.ASCII,
 )
+_DAYS = re.compile(r"[3-9]\d{4}([.,]\d+)?", re.ASCII)
+_EPOCH_SERIAL = 25_569
 _ROUNDED = re.compile(r"\d(\.\d{1,6})?[eE]\+\d+")
 
 
@@ -37,6 +42,8 @@ def read_time(value: object, date_format: str | None) -> int:
 
 @lru_cache(maxsize=4096)
 def _read_text(text: str, date_format: str | None) -> int:
+    if date_format == SERIAL and _DAYS.fullmatch(text):
+        return round((float(text.replace(",", ".")) - _EPOCH_SERIAL) * DAY_MS / SECOND_MS) * SECOND_MS
     if date_format:
         try:
             moment = datetime.strptime(text, date_format)

@@ -8,7 +8,7 @@ import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import zstandard
 
@@ -91,6 +91,6 @@ def format_of(path: Path) -> str:
 @contextmanager
 def open_file(path: Path) -> Iterator[tuple[io.BufferedReader, Callable[[], int]]]:
     """Yield the file's plain bytes, and a function that tells how far into the stored file reading has come."""
-    with io.BufferedReader(io.FileIO(path), _BUFFER_BYTES) as stored:
+    with cast(io.BufferedReader, path.open("rb", _BUFFER_BYTES)) as stored:
         unpack = _UNPACKERS.get(path.suffix.lower())
         yield (unpack(stored) if unpack else stored), (stored.tell if stored.seekable() else lambda: 0)

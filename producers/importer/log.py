@@ -7,6 +7,7 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Self, cast
 
+from producers.importer.dates import SERIAL
 from producers.importer.files import DAMAGE, format_of, list_files, open_file
 from producers.importer.findings import UnreadableLogError
 from producers.importer.json_files import JsonReader
@@ -15,12 +16,12 @@ from producers.importer.records import Sink
 from producers.importer.table_files import TableReader
 from streaming.errors import BadInputError
 from streaming.events import Event
-from streaming.timestamps import to_iso, to_ms
+from streaming.timestamps import SECOND_MS
 
 Progress = Callable[[int, int], None]
 """Is told how much is done, and of how much."""
 
-_PLAUSIBLE_FROM_MS = to_ms("1980-01-01")
+_NUMERIC_DATES = [((40_000, 49_999), "a spreadsheet's day number", SERIAL), ((20100101, 20361231), "a date", "%Y%m%d")]
 
 
 class Log:
@@ -75,13 +76,20 @@ def read_log(
                 f"no row could be read; {sink.findings.problems[0]}" if sink.findings.skipped else "it has no events"
             )
             raise UnreadableLogError(f"nothing to read in {files[0] if len(files) == 1 else 'the log'}: {cause}")
-        if sink.timeline.last_ms < _PLAUSIBLE_FROM_MS:
-            sink.findings.note(
-                f"The times read as epoch seconds, up to {to_iso(sink.timeline.last_ms)}. If they are dates such as "
-                "20260314, pass --date-format; export a spreadsheet's day numbers as dates."
-            )
+        _check_times(sink)
         on_failure.pop_all()
     return Log(sink)
+
+
+def _check_times(sink: Sink) -> None:
+    """Catch dates that were written as numbers, and so passed for epoch seconds."""
+    first_s, last_s = sink.timeline.first_ms // SECOND_MS, sink.timeline.last_ms // SECOND_MS
+    for (low, high), what, pattern in _NUMERIC_DATES:
+        if low <= first_s <= last_s <= high and not sink.options.date_format:
+            raise UnreadableLogError(
+                f'every time is near {first_s}, which could be {what} or epoch seconds; pass --date-format "{pattern}" '
+                'for the first, or --date-format "epoch"'
+            )
 
 
 def _read_file(path: Path, sink: Sink) -> Iterator[int]:

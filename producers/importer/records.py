@@ -176,7 +176,11 @@ class Table:
         return fields | _stated_fields(row["fields"]) if row.get("fields") is not None else fields
 
     def _field(self, value: Any) -> Any:
-        return cells.read_typed_field(value) if self._typed else cells.read_text_field(value, self._comma)
+        if self._typed:
+            return cells.read_typed_field(value)
+        if self._comma and cells.TWO_READINGS.fullmatch(value):
+            self._sink.findings.note("A number such as 1.500 is read as 1.5. If the point groups thousands, remove it.")
+        return cells.read_text_field(value, self._comma)
 
     def _refs(self, value: Any) -> list[dict[str, Any]]:
         refs = []

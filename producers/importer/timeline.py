@@ -100,10 +100,14 @@ class Timeline:
         majors = rows.keys[0]
         ranks = (majors & _KIND_MASK).tolist()
         events = [_DECODERS[rank](blob) for rank, blob in zip(ranks, rows.blobs.tolist(), strict=True)]
-        slots = majors >> KIND_BITS
-        for index in np.flatnonzero((slots < _DATED) | (slots == _CLOSING)).tolist():
-            events[index].at_ms = self.last_ms if slots[index] == _CLOSING else self.first_ms
+        for index in np.flatnonzero(~_is_dated(majors)).tolist():
+            events[index].at_ms = self.last_ms if majors[index] >> KIND_BITS == _CLOSING else self.first_ms
         return events
+
+    def may_hold(self, majors: NDArray[np.uint64]) -> NDArray[np.bool_]:
+        """Mark the keys that are undated, or within the log's time."""
+        slots = majors >> KIND_BITS
+        return np.asarray(~_is_dated(majors) | ((slots >= self.first_ms + _DATED) & (slots <= self.last_ms + _DATED)))
 
     def close(self) -> None:
         for sorter in (self._sorted, self._undated, self._loose):
@@ -117,7 +121,7 @@ class Timeline:
     def _place_undated(self) -> None:
         """Space activity a second apart if none of it has a time. Among dated activity it has no knowable place."""
         dated = any(
-            ((ranks_of(rows) >= _RANKS[Return]) & (ranks_of(rows) <= _RANKS[Click]) & _is_dated(rows)).any()
+            ((ranks_of(rows) >= _RANKS[Return]) & (ranks_of(rows) <= _RANKS[Click]) & _is_dated(rows.keys[0])).any()
             for rows in self.rows(blobs=False)
         )
         if not dated:
@@ -178,7 +182,7 @@ class Timeline:
                 self.counts[kind] += count
             slots = rows.keys[0] >> KIND_BITS
             history |= bool((slots == _HISTORY).any())
-            if len(times := slots[_is_dated(rows)] - _DATED):
+            if len(times := slots[_is_dated(rows.keys[0])] - _DATED):
                 span = [span[0] if span else int(times[0]), int(times[-1])]
         self.dated = bool(span)
         self.first_ms, self.last_ms = span or (self._now_ms, self._now_ms)
@@ -190,6 +194,6 @@ def ranks_of(rows: Rows) -> NDArray[np.intp]:
     return np.asarray(rows.keys[0] & _KIND_MASK, np.intp)
 
 
-def _is_dated(rows: Rows) -> NDArray[np.bool_]:
-    slots = rows.keys[0] >> KIND_BITS
+def _is_dated(majors: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    slots = majors >> KIND_BITS
     return np.asarray((slots >= _DATED) & (slots < _CLOSING))

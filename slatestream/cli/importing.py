@@ -11,6 +11,7 @@ from slatestream.cli.options import DEFAULT_DATA, ConfigFile, Data, Kafka, Overr
 
 if TYPE_CHECKING:
     from producers.importer.log import Log
+    from streaming.kafka.cluster import Cluster
 
 app = typer.Typer()
 
@@ -79,8 +80,11 @@ def import_logs(
     """
     from producers.importer.joins import require_joins
     from producers.importer.summary import describe_contents, describe_in_depth
+    from streaming.kafka.broker import attach
+    from streaming.kafka.cluster import Cluster
 
     config = settings(config_file, overrides, kafka=kafka)
+    cluster = None if dry_run else Cluster(attach(config, data))  # before reading, which may take minutes
     with open_log(files, columns, date_format, encoding) as log:
         _say(describe_contents(log))
         if dry_run:
@@ -88,6 +92,20 @@ def import_logs(
                 lines = describe_in_depth(log, config.join.window, progress)
             _say(lines)
         require_joins(log, config.join.window)
+        if cluster:
+            _send(log, cluster, wait)
+
+
+def _send(log: "Log", cluster: "Cluster", wait: bool) -> None:
+    from producers.importer.sending import send_log
+    from producers.importer.summary import count_events
+
+    with progress_bar("Sending") as progress:
+        delivery = send_log(log, cluster, progress)
+    typer.echo(f"Sent      {count_events({kind: delivery.sent[kind] for kind in log.counts})}")
+    if delivery.known:
+        earlier = "an interrupted run" if delivery.resumed else "earlier imports"
+        typer.echo(f"Known     {delivery.known:,} events, which {earlier} had sent")
 
 
 def _say(lines: Iterable[str], *, err: bool = False) -> None:
