@@ -1,0 +1,113 @@
+"""Runs docker-compose.yml with no Docker engine: each container is a plain process on a loopback address of its own."""
+
+import json
+import os
+import random
+import re
+import shutil
+import subprocess
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+
+import yaml
+
+from streaming.kafka.jars import classpath, java
+from streaming.processes import Child
+
+ROOT = Path(__file__).parents[2]
+
+
+def run(*command, **options):
+    """Run a program from the PATH and return its output. A failure shows what it said."""
+    assert shutil.which(command[0]), f"these tests need {command[0]} on the PATH"
+    done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+def compose_config(folder, *options, **variables):
+    """Resolve the file as Docker would, in a copy, so that a developer's own settings stay out of it."""
+    shutil.copy(ROOT / "docker-compose.yml", folder)
+    shutil.copytree(ROOT / "deploy", folder / "deploy", dirs_exist_ok=True)
+    env = {"PATH": os.environ["PATH"], **variables}
+    return json.loads(run("docker-compose", *options, "config", "--format=json", cwd=folder, env=env))
+
+
+class Rehearsal(ExitStack):
+    """Only addresses and mount points are rewritten. Commands, variables, ports and health checks are the file's."""
+
+    def __init__(self, config, folder, *, scale):
+        super().__init__()
+        self._config, self._folder = config, folder
+        network, hosts = f"127.{random.randrange(1, 255)}.{random.randrange(255)}", iter(range(1, 255))
+        self.addresses = {
+            name: [f"{network}.{next(hosts)}" for _ in range(scale.get(name, 1))] for name in config["services"]
+        }
+
+    def url(self, name):
+        return f"http://{self.addresses[name][0]}:{self._config['services'][name]['ports'][0]['target']}"
+
+    def start(self, name):
+        """Start each replica of a service that runs the project's own image."""
+        programs = json.loads(re.search(r"^ENTRYPOINT (.*)", (ROOT / "Dockerfile").read_text(), re.MULTILINE)[1])
+        service = self._config["services"][name]
+        return [self._spawn(name, own, [*programs, *service["command"]]) for own in self.addresses[name]]
+
+    def start_kafka(self):
+        """Do what the image's entry point does: turn KAFKA_* into properties, format the folder, and start."""
+        (own,) = self.addresses["kafka"]
+        variables = self._variables("kafka", own) | {"KAFKA_LOG_DIRS": self._folder / "kafka"}
+        cluster = variables.pop("CLUSTER_ID")
+        file = self._folder / "server.properties"
+        file.write_text("".join(f"{key[6:].lower().replace('_', '.')}={value}\n" for key, value in variables.items()))
+        jvm = [java(), "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1", "-cp", classpath()]
+        run(*jvm, "kafka.tools.StorageTool", "format", f"--cluster-id={cluster}", "-c", file)
+        self._spawn("kafka", own, [*jvm, "kafka.Kafka", str(file)])
+
+    def start_prometheus(self):
+        """Stand in for Docker's DNS with the addresses that it would give, and scrape more often."""
+        (own,) = self.addresses["prometheus"]
+        service, root = self._config["services"]["prometheus"], self._folder / "prometheus"
+        for mount in service["volumes"]:
+            if mount["type"] == "bind":
+                shutil.copytree(mount["source"], f"{root}{mount['target']}")
+        for mount in service["configs"]:
+            Path(f"{root}{mount['target']}").write_text(self._config["configs"][mount["source"]]["content"])
+        arguments = [argument.replace("=/", f"={root}/") for argument in service["command"]]
+        file = Path(arguments[0].removeprefix("--config.file="))
+        run("promtool", "check", "config", file)
+        settings = yaml.safe_load(file.read_text()) | {"global": {"scrape_interval": "1s", "evaluation_interval": "1s"}}
+        for job in settings["scrape_configs"]:
+            (dns,) = job.pop("dns_sd_configs")
+            targets = [f"{address}:{dns['port']}" for name in dns["names"] for address in self.addresses[name]]
+            job["static_configs"] = [{"targets": targets}]
+        file.write_text(yaml.safe_dump(settings))
+        listen = self.url("prometheus").removeprefix("http://")
+        self._spawn("prometheus", own, ["prometheus", *arguments, f"--web.listen-address={listen}"])
+
+    def healthy(self, name):
+        _, *check = self._config["services"][name]["healthcheck"]["test"]
+        for own in self.addresses[name]:
+            run(*(self._rewrite(word, own) for word in check), env=self._environment())
+        return True
+
+    def _spawn(self, name, own, command):
+        log = self.enter_context((self._folder / f"{name}-{own}.log").open("wb"))
+        env = self._environment() | self._variables(name, own)
+        child = Child([self._rewrite(word, own) for word in command], output=log, env=env)
+        self.callback(child.reap)
+        return child
+
+    def _variables(self, name, own):
+        variables = self._config["services"][name].get("environment", {})
+        return {key: self._rewrite(value, own) for key, value in variables.items()}
+
+    def _rewrite(self, text, own):
+        text = re.sub(r"0\.0\.0\.0|127\.0\.0\.1\b", own, text)
+        return re.sub(rf"\b({'|'.join(self.addresses)})(?=:\d)", lambda name: self.addresses[name[0]][0], text)
+
+    @staticmethod
+    def _environment():
+        kept = {name: os.environ[name] for name in ("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR") if name in os.environ}
+        return kept | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}

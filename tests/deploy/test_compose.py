@@ -1,0 +1,42 @@
+import re
+
+import pytest
+
+from tests.deploy.rehearsal import ROOT, compose_config
+
+
+@pytest.fixture(scope="module")
+def config(tmp_path_factory):
+    return compose_config(tmp_path_factory.mktemp("compose"))
+
+
+def test_up_needs_no_settings_and_starts_no_simulated_readers(config):
+    assert set(config["services"]) == {"kafka", "gateway", "joiner", "pctr", "learner", "prometheus", "grafana"}
+
+
+def test_every_service_has_a_health_check_and_every_port_is_on_loopback(config):
+    services = config["services"].values()
+
+    assert all(service["healthcheck"]["test"] for service in services)
+    assert {port["host_ip"] for service in services for port in service.get("ports", [])} == {"127.0.0.1"}
+
+
+def test_state_is_in_named_volumes_and_the_repository_is_mounted_read_only(config):
+    for service in config["services"].values():
+        named = [mount["source"] for mount in service["volumes"] if mount["type"] == "volume"]
+        assert len(set(named) & set(config["volumes"])) == 1
+        assert all(mount["read_only"] for mount in service["volumes"] if mount["type"] == "bind")
+
+
+@pytest.mark.parametrize("name", ["joiner", "pctr", "learner"])
+def test_workers_claim_nothing_that_would_stop_them_scaling(config, name):
+    assert not {"ports", "container_name", "hostname"} & set(config["services"][name])
+
+
+def test_the_image_runs_as_a_user_and_copies_only_what_the_build_context_holds():
+    dockerfile = (ROOT / "Dockerfile").read_text()
+    copied = {path for line in re.findall(r"^COPY ([^-].*) \S+$", dockerfile, re.MULTILINE) for path in line.split()}
+
+    assert int(re.findall(r"^USER (\d+)", dockerfile, re.MULTILINE)[-1]) > 0
+    assert copied == set(re.findall(r"^!(.*)", (ROOT / ".dockerignore").read_text(), re.MULTILINE))
+    assert all((ROOT / path).exists() for path in copied)
