@@ -82,7 +82,7 @@ class Estimators:
                 "each must be the chance of that item in that slot"
             )
         if self._clicks < MIN_CLICKS:
-            return f"only {self._clicks} clicks fell on what this policy would show, too few for an interval; {_GATHER}"
+            return f"what this policy would show has {self._clicks} of the {MIN_CLICKS} clicks needed; {_GATHER}"
         return None
 
     def _ratio(self, above: int, below: int) -> Measured | None:

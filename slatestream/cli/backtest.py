@@ -32,7 +32,7 @@ _TIME = 'A timestamp, or how long ago, as in "7d".'
 @app.command()
 def backtest(
     files: Annotated[
-        list[Path] | None, typer.Argument(metavar="[FILE]...", help="Logs, or folders. With none, the events topic.")
+        list[Path] | None, typer.Argument(metavar="FILE", help="Logs, or folders. With none, the events topic.")
     ] = None,
     compare: Annotated[
         list[str] | None,

@@ -98,4 +98,4 @@ def test_a_large_sample_with_hardly_a_click_gives_no_estimate():
     for user in range(2_000):
         estimators.add(user, 1, [(0, 1.0)] if user < 3 else [], {0: (1.0, 1.0)})
 
-    assert "only 3 clicks" in estimators.refusal()
+    assert "has 3 of the 10 clicks" in estimators.refusal()
