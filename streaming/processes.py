@@ -44,7 +44,9 @@ class Child:
             pass
         finally:
             self._process.kill()
-            self._process.communicate()
+            self._process.wait()
+            if self._process.stdin:
+                self._process.stdin.close()
 
 
 def free_port(port: int = 0, host: str = "127.0.0.1") -> int:

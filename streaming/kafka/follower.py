@@ -26,6 +26,7 @@ class Follower:
         self._topics = list(handlers)
         self._handlers: dict[str | None, Handler] = {cluster.name(topic): apply for topic, apply in handlers.items()}
         self._reader = Reader(cluster)
+        self._started = False
         self._complained: set[str | None] = set()
 
     def __enter__(self) -> Self:
@@ -43,7 +44,11 @@ class Follower:
             pass
 
     def catch_up_in_slices(self) -> Iterator[None]:
-        for batch in self._reader.scan(self._cluster.spans(*self._topics), tail=True):
+        spans = self._cluster.spans(*self._topics)
+        if not self._started:
+            self._reader.start(spans)
+            self._started = True
+        for batch in self._reader.read_to(spans):
             for message in batch:
                 self._apply(message)
             yield

@@ -31,16 +31,22 @@ class Reader:
     def close(self) -> None:
         self._consumer.close()
 
-    def scan(self, spans: Sequence[Span], *, tail: bool = False) -> Iterator[list[Message]]:
-        """Yield batches, some of them empty, until every span has been read. The last may run past its end.
+    def scan(self, spans: Sequence[Span]) -> Iterator[list[Message]]:
+        """Yield batches, some of them empty, until every span has been read. The last may run past its end."""
+        self.start(spans)
+        yield from self.read_to(spans)
+        self._consumer.unassign()
 
-        With `tail`, `poll` then goes on from there.
-        """
+    def start(self, spans: Sequence[Span]) -> None:
         name = self._cluster.name
+        self._consumer.assign([TopicPartition(name(span.topic), span.partition, span.start) for span in spans])
+
+    def read_to(self, spans: Sequence[Span]) -> Iterator[list[Message]]:
+        """Go on from where the reader stands to the ends of these spans."""
+        name = self._cluster.name
+        ends = {(name(span.topic), span.partition): span.end for span in spans if span.start < span.end}
+        moved_at = time.monotonic()
         with explained(f"read {name(spans[0].topic)}", self._cluster.kafka):
-            self._consumer.assign([TopicPartition(name(span.topic), span.partition, span.start) for span in spans])
-            ends = {(name(span.topic), span.partition): span.end for span in spans if span.start < span.end}
-            moved_at = time.monotonic()
             while ends:
                 if batch := self.poll(_BATCH, 0.01):
                     moved_at = time.monotonic()
@@ -51,8 +57,6 @@ class Reader:
                     if place.offset >= ends[place.topic, place.partition]:
                         del ends[place.topic, place.partition]
                 yield batch
-            if not tail:
-                self._consumer.unassign()
 
     def records(self, span: Span) -> Iterator[Message]:
         """Yield exactly the records of one span."""

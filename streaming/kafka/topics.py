@@ -45,7 +45,7 @@ def topic_settings(kafka: KafkaConfig) -> dict[Topic, dict[str, str]]:
         # Nobody follows a topic of chunks, so its tombstones need not wait for slow readers.
         "models": _table(segment_mb=64, tombstone_ms=10 * MINUTE_MS),
         "checkpoints": _table(segment_mb=64, tombstone_ms=10 * MINUTE_MS),
-        "manifests": _table(segment_mb=1, tombstone_ms=6 * HOUR_MS),
+        "manifests": _table(segment_mb=1, tombstone_ms=HOUR_MS),
         "control": _table(segment_mb=1),
         "status": _table(segment_mb=2, tombstone_ms=10 * MINUTE_MS),
     }

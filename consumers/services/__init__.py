@@ -1,0 +1,1 @@
+"""The joiner, pctr and learner as Kafka services: each a task for the one group worker."""

@@ -1,0 +1,110 @@
+"""One partition of `events`: routing, dead letters and ticks around a joiner, and its changelog."""
+
+from consumers.joiner import Joiner
+from consumers.joiner.output import Changes, Joined
+from consumers.services.packing import OUTCOMES, TRANSITIONS, pack
+from streaming.errors import BadInputError
+from streaming.events import Click, Event, Tick, routing_key
+from streaming.kafka.board import LEDGER
+from streaming.kafka.cluster import Cluster
+from streaming.kafka.dead_letters import write_dead_letter
+from streaming.kafka.follower import Follower
+from streaming.kafka.reader import Reader, headers_of
+from streaming.kafka.topics import Topic
+from streaming.kafka.wire import FORWARDED, from_record, is_broadcast, partition_of, to_record
+from streaming.kafka.worker import Batch, Record, Restore, Task
+from streaming.kafka.writer import Writer
+from streaming.ledger import Ledger
+from streaming.stores.catalogue import Catalogue
+from streaming.wall_clock import now_ms
+
+_CHANGELOG: tuple[Topic, ...] = ("profiles", "state", "erasures")  # in the order of `Changes`
+_TICK_MS = 250
+
+
+class SharedCatalogue:
+    """The one catalogue of all the joiners in a process."""
+
+    def __init__(self, cluster: Cluster) -> None:
+        self.catalogue = Catalogue(cluster.config)
+        self.follower = Follower(
+            cluster, {"items": self.catalogue.apply_entry, "counters": self.catalogue.apply_counters}
+        )
+
+
+class JoinerTask(Task):
+    def __init__(self, cluster: Cluster, shared: SharedCatalogue, partition: int) -> None:
+        self._cluster, self._shared, self._partition = cluster, shared, partition
+        self._joiner = Joiner(cluster.config, shared.catalogue, partition, cluster.partitions)
+        self._ticked_ms = 0
+
+    def restore(self, committed: int | None) -> Restore:
+        yield from self._shared.follower.catch_up_in_slices()
+        lists = {self._cluster.name(topic): index for index, topic in enumerate(_CHANGELOG)}
+        with Reader(self._cluster) as reader:
+            for records in reader.scan(self._cluster.spans(*_CHANGELOG, partition=self._partition)):
+                changes = Changes([], [], [])
+                for record in records:
+                    changes[lists[record.topic() or ""]].append((record.key() or b"", record.value()))
+                self._joiner.restore(changes)
+                yield
+        self._joiner.finish_restore()
+        self.report = Ledger.total([self._joiner.ledger])
+        return committed
+
+    def step(self, batch: Batch, writer: Writer) -> None:
+        self._shared.follower.poll()
+        if batch.records:
+            self._join(batch.records, writer)
+        elif not batch.lag:  # while behind, the log's own times move the clock, and a tick would only add to it
+            self._tick_if_due(writer)
+
+    def _join(self, records: list[Record], writer: Writer) -> None:
+        arrivals: list[tuple[int, Event]] = []
+        misplaced: list[tuple[int, Event, bytes | None]] = []
+        dead: list[tuple[Record, str]] = []
+        here, partitions = self._partition, self._cluster.partitions
+        for record in records:
+            try:
+                event = from_record(record.value(), headers_of(record))
+            except BadInputError as error:
+                dead.append((record, str(error)))
+                self._joiner.ledger.dead_letter()
+                continue
+            home = partition_of(routing_key(event), partitions)
+            if home == here or is_broadcast(event) or (type(event) is Click and event.relay):
+                arrivals.append((record.timestamp()[1], event))
+            else:
+                misplaced.append((home, event, record.value()))
+        joined = self._joiner.process(arrivals)
+        changes = self._joiner.changes()
+        for record, reason in dead:
+            write_dead_letter(writer, record, reason)
+        for home, event, raw in misplaced:
+            key, value, headers = to_record(event, raw)
+            writer.write("events", key, value, home, [*(headers or ()), FORWARDED])
+        self._write(joined, changes, writer)
+
+    def _write(self, joined: Joined, changes: Changes, writer: Writer) -> None:
+        for record in pack(joined.outcomes, OUTCOMES):
+            writer.write("outcomes", None, record)
+        for record in pack(joined.transitions, TRANSITIONS):
+            writer.write("transitions", None, record)
+        writer.write_all("items", joined.items)
+        for key, value, headers in map(to_record, joined.relays):
+            for partition in range(self._cluster.partitions):
+                if partition != self._partition:
+                    writer.write("events", key, value, partition, headers)
+        for topic, records in zip(_CHANGELOG, changes, strict=True):
+            writer.write_all(topic, records, self._partition)
+        ledger = LEDGER.encode(self._joiner.ledger)
+        writer.write("status", b"ledger/%d" % self._partition, ledger)
+        self.report = LEDGER.decode(ledger)
+
+    def _tick_if_due(self, writer: Writer) -> None:
+        """The tick goes through the log, so that a replay closes the same windows at the same place."""
+        due_ms, at_ms = self._joiner.next_deadline_ms, now_ms()
+        if due_ms is not None and at_ms >= max(due_ms, self._ticked_ms + _TICK_MS):
+            self._ticked_ms = at_ms
+            key, value, _ = to_record(Tick())
+            writer.write("events", key, value, self._partition)
