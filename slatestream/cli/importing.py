@@ -18,6 +18,12 @@ app = typer.Typer()
 ROWS_SKIPPED = 3
 """The exit status when the rest of a log was used. 1 is an error, and 2 is a mistake on the command line."""
 
+_JOINERS = {
+    "joined": "Joined    all of it; `slatestream status` shows what the models have learned",
+    "absent": "Queued    in Kafka, until a joiner runs",
+    "stalled": "Queued    in Kafka; the joiners are making no headway, and `slatestream status` says why",
+}
+
 Columns = Annotated[
     list[str] | None,
     typer.Option(
@@ -65,7 +71,7 @@ def open_log(files: list[Path], columns: list[str] | None, date_format: str | No
 def import_logs(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Logs, or folders of them.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what was understood, and send nothing.")] = False,
-    wait: Annotated[bool, typer.Option(help="Wait until running services have learned from the log.")] = True,
+    wait: Annotated[bool, typer.Option(help="Wait until running joiners have taken the log in.")] = True,
     columns: Columns = None,
     date_format: DateFormat = None,
     encoding: Encoding = "utf-8",
@@ -99,6 +105,7 @@ def import_logs(
 def _send(log: "Log", cluster: "Cluster", wait: bool) -> None:
     from producers.importer.sending import send_log
     from producers.importer.summary import count_events
+    from producers.importer.waiting import wait_for_joiners
 
     with progress_bar("Sending") as progress:
         delivery = send_log(log, cluster, progress)
@@ -106,6 +113,10 @@ def _send(log: "Log", cluster: "Cluster", wait: bool) -> None:
     if delivery.known:
         earlier = "an interrupted run" if delivery.resumed else "earlier imports"
         typer.echo(f"Known     {delivery.known:,} events, which {earlier} had sent")
+    if wait and delivery.sent:
+        with progress_bar("Joining") as progress:
+            state = wait_for_joiners(cluster, progress)
+        typer.echo(_JOINERS[state])
 
 
 def _say(lines: Iterable[str], *, err: bool = False) -> None:

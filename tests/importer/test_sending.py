@@ -5,9 +5,11 @@ from typer.testing import CliRunner
 
 from producers.importer import sending
 from producers.importer.log import read_log
+from producers.importer.waiting import wait_for_joiners
 from slatestream.cli import app
 from streaming.events import Impression, Tick
 from streaming.kafka.history import read_events
+from streaming.kafka.pulse import Pulse, PulseSender
 
 
 def write_log(path, numbers):
@@ -51,6 +53,21 @@ def test_an_interrupted_import_resumes_its_clock(cluster, tmp_path, monkeypatch)
     impressions = on_topic(cluster, Impression)
     assert (len(impressions), len({event.clock for event in impressions})) == (20, 1)
     assert [tick.signal for tick in on_topic(cluster, Tick) if tick.signal] == ["end"]
+
+
+def test_an_import_waits_only_for_joiners_that_are_running(cluster, tmp_path):
+    send(write_log(tmp_path / "a.jsonl", range(20)), cluster)
+    joiner = PulseSender(cluster, "joiner")
+
+    def catch_up(done, total):
+        for span in cluster.spans("events"):
+            joiner.beat(span.partition, Pulse("running", offset=span.end))
+        joiner.flush()
+
+    assert wait_for_joiners(cluster, catch_up) == "absent"
+    joiner.beat(0, Pulse("restoring"))
+    joiner.flush()
+    assert wait_for_joiners(cluster, catch_up) == "joined"
 
 
 def test_a_dry_run_reports_joins_and_exits_3_for_a_skipped_row(tmp_path):
