@@ -5,6 +5,7 @@ import os
 import random
 import re
 import shutil
+import socket
 import subprocess
 import sys
 from contextlib import ExitStack
@@ -86,11 +87,20 @@ class Rehearsal(ExitStack):
         listen = self.url("prometheus").removeprefix("http://")
         self._spawn("prometheus", own, ["prometheus", *arguments, f"--web.listen-address={listen}"])
 
-    def healthy(self, name):
+    def listens(self, name):
+        """Say whether every replica has opened the port of its health check."""
+        check = self._config["services"][name]["healthcheck"]["test"]
+        port = int(re.search(r":(\d+)", check[-1])[1])
+        for own in self.addresses[name]:
+            with socket.socket() as probe:
+                if probe.connect_ex((own, port)):
+                    return False
+        return True
+
+    def check_health(self, name):
         _, *check = self._config["services"][name]["healthcheck"]["test"]
         for own in self.addresses[name]:
             run(*(self._rewrite(word, own) for word in check), env=self._environment())
-        return True
 
     def _spawn(self, name, own, command):
         log = self.enter_context((self._folder / f"{name}-{own}.log").open("wb"))
