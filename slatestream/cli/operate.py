@@ -45,7 +45,7 @@ def models(
     """List the versions that can be rolled back to."""
     with _board(_cluster(data, kafka, config_file, overrides)) as board:
         served, mark = board.wanted, "serving" if board.control.pinned is None else "pinned"
-        rows = [
+        rows: list[dict[str, object]] = [
             {
                 "version": version.number,
                 "published": to_iso(version.at_ms),
@@ -56,7 +56,8 @@ def models(
             for version in reversed(board.blobs.newest_first("model"))
         ]
     layout = "{version:>7}  {published:<24}  {slates:>11}  {updates:>9}  {state}"
-    lines = [layout.format(**row).rstrip() for row in [{name: name for name in rows[0]}, *rows]] if rows else []
+    heading: list[dict[str, object]] = [{name: name for name in row} for row in rows[:1]]
+    lines = [layout.format_map(row).rstrip() for row in heading + rows]
     typer.echo(json.dumps(rows) if as_json else "\n".join(lines) or "No version has been published yet.")
 
 
@@ -187,6 +188,7 @@ def _describe(facts: dict[str, Any]) -> str:
             for kind, fates in facts["events"].items()
             if fates["received"]
         ),
-        *(("problem", problem) for problem in facts["problems"]),
+        *(("note", note) for note in facts["verdict"]["notes"]),
     ]
-    return "\n".join(f"{name:<13}{text}" for name, text in rows)
+    headline = f"{facts['verdict']['state'].capitalize()}. {facts['verdict']['reason']}"
+    return "\n".join([headline, "", *(f"{name:<13}{text}" for name, text in rows)])
