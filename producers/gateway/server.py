@@ -11,7 +11,6 @@ from functools import partial
 
 import uvicorn
 import uvloop
-from streaming.kafka.board import Board
 
 from producers.gateway.app import App
 from producers.gateway.backend import Backend
@@ -19,6 +18,7 @@ from producers.gateway.erasures import Erasures
 from producers.gateway.guard import require_safe_binding
 from streaming.config import Config, GatewayConfig
 from streaming.errors import SlatestreamError
+from streaming.kafka.board import Board
 from streaming.kafka.cluster import Cluster
 from streaming.kafka.follower import Follower, Handler
 from streaming.kafka.sender import Sender
