@@ -1,0 +1,1 @@
+"""Speed: each path beside its peers, on the same events. Run `python -m benchmarks.speed`."""
