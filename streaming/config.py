@@ -84,7 +84,7 @@ class PctrConfig(_Section, frozen=True, kw_only=True):
 
 
 class LearnerConfig(_Section, frozen=True, kw_only=True):
-    half_life: Duration = Duration("1d")
+    half_life: Duration = Duration("2d")
     """The wait that halves a reward's worth. "0s" ranks for immediate reward alone and trains no Q network."""
     gamma: Annotated[float, Meta(ge=0, le=1)] | None = None
     """A fixed discount for each step, in place of discounting by time (DRN used 0.4)."""

@@ -1,6 +1,7 @@
 """Compiles the numeric kernels, and keeps them in the user's cache."""
 
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -23,17 +24,24 @@ wide = cast(Callable[[Any], int], np.int64)
 index = cast(Callable[[Any], int], np.uint64)
 """Marks an index as never negative, which spares a kernel the test for one."""
 
-# numba notices a change to a kernel's own file, but not to the kernels and constants that it takes from others.
-_SOURCES = sorted(Path(__file__).parent.glob("[fmps]*/*.py"))
-_DIGEST = xxh3_64_hexdigest(b"".join(text for text in map(Path.read_bytes, _SOURCES) if b"streaming.jit" in text))
 _numba: Any = numba  # its stubs leave out the settings and flags used here
 _CACHE = _numba.config.CACHE_DIR or user_cache_path("slatestream") / "kernels"
 _OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp", "nsz", "afn"}, "no_cfunc_wrapper": True}
 
 
+@cache
+def _digest(folder: Path) -> str:
+    """Name the sources that a kernel in this folder may draw on. numba itself watches only the kernel's own file."""
+    shared = Path(__file__).parent
+    texts = map(Path.read_bytes, sorted({*shared.glob("[fmp]*/*.py"), *folder.glob("*.py")}))
+    kernels = b"".join(text for text in texts if b"@kernel" in text or b"@step" in text)
+    return xxh3_64_hexdigest(kernels + (shared / "limits.py").read_bytes())
+
+
 def kernel(function: F) -> F:
     """Compile a function that Python calls, on first use."""
-    default, _numba.config.CACHE_DIR = _numba.config.CACHE_DIR, str(Path(_CACHE, _DIGEST))
+    folder = Path(_CACHE, _digest(Path(function.__code__.co_filename).parent))
+    default, _numba.config.CACHE_DIR = _numba.config.CACHE_DIR, str(folder)
     try:
         return cast(F, _numba.njit(function, cache=True, **_OPTIONS))
     finally:

@@ -8,7 +8,7 @@ from producers.worlds.protocol import World
 from slatestream import Engine
 
 _FROM_DAY = 4
-_LAG_DAYS = 5  # a prediction is judged four half-lives later, and read early the next day
+_LAG_DAYS = 9  # a prediction is judged four half-lives later, and read early the next day
 
 
 def play_calibrated(world: World, engine: Engine) -> Measured:

@@ -17,7 +17,7 @@ from consumers.loop import Loop
 from consumers.pctr.classifier import Classifier
 from streaming.config import Config
 from streaming.events import Erase, Event, Impression
-from streaming.features.stamp import shown_part
+from streaming.features.stamp import measure
 from streaming.hashing import key_of
 from streaming.records import Outcome
 
@@ -104,7 +104,7 @@ class Replay:
     def _predict(self, opened: list[Opened]) -> None:
         stamps = [stamp for _, stamp in opened]
         if self._served:  # the stamps of /rank go on past the slate, to its runners-up
-            stamps = [shown_part(stamp, len(event.items)) for event, stamp in opened]
+            stamps = [stamp[: measure(stamp, len(event.items))[1]] for event, stamp in opened]
         predictions = predict(stamps, self.loop.ranker.model, self.loop.config.learner, self.judge.base_rate)
         if self._river:
             self._river.predict(predictions)

@@ -24,6 +24,8 @@ class Window(Entry, array_like=True, gc=False):
     returned: bool
     confirmed: bool
     """Whether the caller has said what was shown, as against `/rank` assuming it."""
+    shown_bytes: int
+    """Where the stamp's runners-up begin, or 0 if that is not known."""
     arm: Arm | None = None
     trial: int = 0
     teams: bytes = b""

@@ -51,18 +51,34 @@ class Impressions:
             if offer.at_ms >= context.shared.erased.get(user, 0):
                 decision, served = offer.decision, offer.items
         rows = None
-        if decision is None or stamp.count_items(stamp.as_words(decision.stamp)) < len(served):
+        count, shown_bytes = (-1, 0) if decision is None else stamp.measure(decision.stamp, len(served))
+        if decision is None or count < len(served):
             rows = context.rows(items)
             stamped = self._activity.profiles.head(user, pack_fields(event.fields), at_ms)
             stamped += context.catalogue.stamp(items, rows, event.inline, at_ms)
+            shown_bytes = len(stamped)
+        elif served == items:
+            stamped = decision.stamp
         else:
-            stamped = decision.stamp if served == items else self._rearrange(decision.stamp, served, event, at_ms)
+            stamped, shown_bytes = self._rearrange(decision.stamp, served, event, at_ms), 0
         returned, weight = self._activity.saw(user, at_ms, stamped, len(items)) if user else (False, 1.0)
         context.count_shown(at_ms, items, weight, rows)
 
         activeness, confirmed = stamp.activeness_of(stamped), event.decision is None
         window = Window(
-            key, context.now_ms, 0, event.id, user, at_ms, items, stamped, weight, activeness, returned, confirmed
+            key,
+            context.now_ms,
+            0,
+            event.id,
+            user,
+            at_ms,
+            items,
+            stamped,
+            weight,
+            activeness,
+            returned,
+            confirmed,
+            shown_bytes,
         )
         if decision is not None:
             _credit(window, decision, served)
@@ -104,7 +120,7 @@ class Impressions:
 
     def _rearrange(self, stamped: bytes, served: list[str], event: Impression, at_ms: int) -> bytes:
         """Return a stamp of the items really shown, which keeps the state and all else that the ranker had stamped."""
-        parts = stamp.items_of(stamped, stamp.count_items(stamp.as_words(stamped)))
+        parts = stamp.items_of(stamped, stamp.measure(stamped, 0)[0])
         known = dict(zip(served, parts, strict=False))
         catalogue, rows = self._context.catalogue, self._context.rows
         shown = [known.pop(i, b"") or catalogue.stamp([i], rows([i]), event.inline, at_ms) for i in event.items]

@@ -12,7 +12,7 @@ from consumers.joiner.impressions import Impressions
 from consumers.joiner.queue import NEVER_MS, Cursor, Queue
 from consumers.joiner.steps import Steps
 from consumers.joiner.windows import Windows
-from streaming.features.stamp import shown_part
+from streaming.features.stamp import measure
 from streaming.ledger import Fate
 from streaming.policy.duel import margin
 from streaming.records import Label, Outcome
@@ -140,7 +140,7 @@ class Timeline:
                 window.at_ms,
                 len(window.items),
                 clicks,
-                shown_part(window.stamp, len(window.items)) if trained else b"",
+                window.stamp[: window.shown_bytes or measure(window.stamp, len(window.items))[1]] if trained else b"",
                 window.weight,
                 window.activeness,
                 window.returned,

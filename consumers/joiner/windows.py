@@ -41,6 +41,7 @@ class Windows:
         self._index(window)
 
     def restamp(self, window: Window, stamp: bytes) -> None:
+        window.shown_bytes = 0
         if window.stamp:
             self._stamp_bytes += len(stamp) - len(window.stamp)
             window.stamp = stamp
@@ -50,7 +51,9 @@ class Windows:
         """Remember a window that has left the queue, and return its user's next."""
         self._stamp_bytes -= len(window.stamp)
         clicked = tuple(map(key_of, window.clicks)) if window.clicks else ()
-        self.remember(Past(window.key, now_ms, 0, window.user, key_of(window.id) if window.user else 0, clicked))
+        self.remember(
+            Past(window.key, now_ms, 0, window.user, joint_key(window.key, -window.user) if window.user else 0, clicked)
+        )
         if not window.user:
             return None
         if self._by_id.get(window.id) is window:

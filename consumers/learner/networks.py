@@ -12,7 +12,7 @@ from streaming.jit import Floats
 from streaming.models.q import ITEM_INPUTS, STATE_INPUTS, QNetwork, layer_shapes
 
 _LABEL_RATE = 0.2
-_SERVED_RATE = 0.02
+_SERVED_RATE = 0.01
 _ACTIVE_INPUTS = 50  # about how many first-layer inputs are not zero
 
 

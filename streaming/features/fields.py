@@ -8,6 +8,7 @@ import re
 import struct
 from functools import lru_cache
 
+import msgspec
 import numpy as np
 from xxhash import xxh32_intdigest
 
@@ -24,6 +25,9 @@ _CODES = 64  # whole numbers below this are often codes for categories, so they 
 _FLOAT_MAX = 1e38
 _WORD = re.compile(r"[\u3040-\u9fff]{1,2}|[^\W\u3040-\u9fff]+")
 _SIGNS = np.array([1.0 if xxh32_intdigest(b"%d" % i) & 1 else -1.0 for i in range(4_096)])
+_RECENT_SIZE, _RECENT_BYTES = 2**14, 1_024
+_recent: dict[bytes, bytes] = {}
+_encode = msgspec.msgpack.Encoder().encode
 
 
 def pack_fields(fields: Fields | None) -> bytes:
@@ -34,6 +38,18 @@ def pack_fields(fields: Fields | None) -> bytes:
     """
     if not fields:
         return b""
+    # The same context, or the same inline item, comes again and again, and its encoding is the quickest key for it.
+    key = _encode(fields)
+    if (known := _recent.get(key)) is None:
+        known = _pack(fields)
+        if len(_recent) >= _RECENT_SIZE:
+            _recent.clear()
+        if len(key) <= _RECENT_BYTES:
+            _recent[key] = known
+    return known
+
+
+def _pack(fields: Fields) -> bytes:
     packed = [
         _pack_list(name, value) if isinstance(value, list) else _pack_single(name, value)
         for name, value in sorted(fields.items())

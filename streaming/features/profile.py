@@ -159,7 +159,7 @@ def number_slot(profile: Record, name: int) -> int:
 @step
 def _add_number(profile: Record, name: int, number: float) -> None:
     slot = number_slot(profile, name)
-    if slot >= 0 and math.isfinite(number):
+    if slot >= 0 and abs(number) < 1e300:
         rate = max(1 / (profile.clicked[spans.YEAR] + 1), 0.03) if profile.number_names[slot] else 1.0
         profile.number_names[slot] = name % 255 + 1
         profile.number_means[slot] = (1 - rate) * profile.number_means[slot] + rate * number

@@ -46,7 +46,7 @@ def observe(field: Doubles, numbers: Floats) -> None:
     rate = max(1 / field[SEEN], 0.1 / math.sqrt(field[SEEN]), 2e-4)
     for i in range(len(numbers)):
         distance, spread = numbers[i] - field[CENTRES + i], field[SPREADS + i]
-        if not math.isfinite(distance):
+        if not abs(distance) < 1e300:  # under fast maths, isfinite is optimised away
             continue
         if field[SEEN] == 1:
             field[CENTRES + i] = numbers[i]

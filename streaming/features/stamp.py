@@ -63,13 +63,9 @@ def item_at(stamp: bytes, slot: int) -> bytes:
     return stamp[4 * at : 4 * (at + words[at])]
 
 
-def shown_part(stamp: bytes, shown: int) -> bytes:
-    """Return the stamp without its runners-up."""
-    words = memoryview(stamp).cast("I")
-    at = words[0]
-    for _ in range(shown):
-        at += words[at]
-    return stamp[: 4 * at]
+def measure(stamp: bytes, shown: int) -> tuple[int, int]:
+    """Return how many items a stamp holds, or -1 if it is malformed, and where its first `shown` end."""
+    return (-1, 0) if len(stamp) % 4 else _measure(as_words(stamp), shown)
 
 
 def select(stamp: bytes, indices: Iterable[int]) -> bytes:
@@ -96,15 +92,16 @@ def _select(words: Words, indices: Ints) -> Words:
 
 
 @kernel
-def count_items(words: Words) -> int:
-    """Return how many items a stamp holds, or -1 if its lengths do not add up."""
+def _measure(words: Words, shown: int) -> tuple[int, int]:
     if len(words) < HEAD_FIELDS or words[0] < HEAD_FIELDS:
-        return -1
-    at, found = wide(words[0]), 0
+        return -1, 0
+    at = end = wide(words[0])
+    found = 0
     while at < len(words) and words[at] >= ITEM_FIELDS:
         at += words[at]
         found += 1
-    return found if at == len(words) else -1
+        end = at if found <= shown else end
+    return found if at == len(words) else -1, 4 * end
 
 
 @kernel

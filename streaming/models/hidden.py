@@ -18,7 +18,7 @@ def new_layer(seed: int) -> Floats:
     """Return a row of weights for each hashed feature, then the output's. Each row ends with its AdaGrad sum."""
     layer = np.random.default_rng(seed).normal(0, 0.1, (_ROWS + 1, UNITS + 1)).astype(np.float32)
     layer[_ROWS] = 0
-    layer[:, UNITS] = 1e-3
+    layer[:, UNITS] = 1
     return layer
 
 

@@ -17,7 +17,7 @@ from streaming.jit import Floats, Ints, Words, index, kernel, step, wide
 
 PULL, EVIDENCE = 0, 1
 
-# Prior variances to start from: [state's role, item's role]. BIAS on either side makes it the other feature's own weight.
+# Priors to start from, by the roles in the state and the item. With BIAS on one side it is the other's own weight.
 PRIORS = np.zeros((ROLE_MASK + 1, ROLE_MASK + 1), np.float32)
 PRIORS[BIAS, [BIAS, ID, TOKEN, NUMBER, AXIS, WORD, SIGNAL]] = 4.0, 0.1, 0.1, 0.05, 0.01, 0.02, 0.05
 PRIORS[[TOKEN, NUMBER, AXIS, WORD, SIGNAL], BIAS] = 0.05, 0.02, 0.005, 0.01, 0.01

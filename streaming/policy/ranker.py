@@ -29,7 +29,7 @@ from streaming.stores.profiles import Profiles
 _RUNNERS_UP = 8  # logged beside the slate, for Q-learning to choose among
 _SHORTLIST = 48  # the Q network sees the slate's worth of most promising candidates, and this many more
 _Q_DUEL_SHARE = 0.1
-_WARM_SLATES = 100  # until the model has learned this many, there is no exploring and the caller's order stands
+_WARM_SLATES = 100  # until the model has learned this many, there is no exploring
 _NEVER = -1e30
 
 
@@ -96,7 +96,7 @@ class Ranker:
         trust = self._trust(user) if arm == "learner" else 0.0
         shortlist = self._shortlist(scored) if trust else None
         long_term = self._long_term(self.model.q, scored, shortlist) if trust else None
-        gain = scored.immediate if long_term is None else scored.immediate + trust * long_term
+        gain = scored.immediate if long_term is None else self._blend(scored, long_term, trust)
         choice = self._choose(scored, gain, trust, shortlist) if arm == "learner" else _Choice(list(range(scored.k)))
         shown = np.array(choice.slate, np.int64)
         if long_term is None or choice.random or self._config.explore.method == "epsilon":
@@ -191,6 +191,18 @@ class Ranker:
         base, extra = q.evaluate(scored.features, wanted, with_base=with_base)
         return np.where(wanted, (extra + base if with_base else extra) * self.model.click.value_unit, _NEVER)[1:]
 
+    def _blend(self, scored: _Scored, long_term: Floats, trust: float) -> Floats:
+        """Return what to rank by: immediate + trust · long-term.
+
+        A click reveals a keen reader as well as changing them, and TD credits that to whatever was clicked. A benefit
+        that all candidates share is mostly that, and would drown their differences, so it is left out.
+        """
+        shared = 0.0
+        if self._config.learner.no_click == "learned":
+            appeal = scored.appeal * (long_term > _NEVER / 2)
+            shared = max(float(appeal @ long_term) / (float(appeal.sum()) or 1.0), 0.0)
+        return scored.immediate + trust * (long_term - shared)
+
     def _choose(self, scored: _Scored, gain: Floats, trust: float, shortlist: Ints | None) -> _Choice:
         """Return the best slate, or one that explores."""
         settings, click, q, rng = self._config.explore, self.model.click, self.model.q, self.rng
@@ -211,7 +223,7 @@ class Ranker:
         if q is not None and trust and (each_impression or rng.random() < _Q_DUEL_SHARE):
             seed = rng.getrandbits(48) + 1 if each_impression else q.challenger
             rival = structs.replace(q, weights=q.weights + q.change(seed, settings.alpha))
-            challenger = best(scored.appeal, scored.immediate + trust * self._long_term(rival, scored, shortlist))
+            challenger = best(scored.appeal, self._blend(scored, self._long_term(rival, scored, shortlist), trust))
             return (
                 _Choice(champion) if challenger == champion else _Choice(*interleave(champion, challenger, rng), seed)
             )

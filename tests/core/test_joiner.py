@@ -1,0 +1,235 @@
+import math
+
+import pytest
+
+from consumers.joiner import Joiner
+from streaming.events import RankRequest
+from streaming.features import stamp
+from streaming.policy.ranker import Ranker
+from streaming.settings import load_config
+from streaming.stores.catalogue import Catalogue
+from tests.core.events import came, click, erase, item, ms, shown, tick
+
+HOUR, DAY = 3_600, 86_400
+
+
+def make(*settings, **options):
+    config = load_config(overrides=["join.window=60s", *settings])
+    return Joiner(config, Catalogue(config), **options)
+
+
+def labels(joined):
+    return {outcome.id: outcome.clicks for outcome in joined.outcomes.outcomes}
+
+
+def fates(joiner, kind):
+    return {fate: count for fate, count in joiner.ledger.fates[kind].items() if count}
+
+
+def served(joiner, slate, items, at_s, k, **more):
+    config = load_config()
+    request = RankRequest(items=list(items), user="u", k=k, id=slate, **more)
+    return ms(at_s), Ranker(config, joiner.profiles, Catalogue(config), 0).rank(request, ms(at_s))[1]
+
+
+def test_a_click_sent_twice_is_rewarded_once_with_its_latest_value():
+    joiner = make()
+    events = [shown("r1", "ab", 0), click("r1", "b", 7, value=30), click("r1", "b", 5, value=10, sent_s=8), tick(61)]
+
+    assert labels(joiner.process(events)) == {"r1": [(1, 30)]}
+    assert fates(joiner, "click") == {"learned": 1, "repeated": 1}
+    assert joiner.profiles.view("u", ms(61))["clicks"] == 1
+
+
+def test_clicked_and_unclicked_slates_wait_out_the_same_window():
+    joiner = make()
+
+    assert labels(joiner.process([shown("r1", "a", 0), shown("r2", "a", 0), click("r1", "a", 1), tick(59)])) == {}
+    assert labels(joiner.process([tick(60)])) == {"r1": [(0, 1)], "r2": []}
+
+
+def test_a_click_before_its_impression_joins_and_is_not_in_its_stamp():
+    early = make().process([click("r1", "a", 1, sent_s=0), shown("r1", "ab", 0), tick(61)]).outcomes.outcomes
+    usual = make().process([shown("r1", "ab", 0), click("r1", "a", 1), tick(61)]).outcomes.outcomes
+
+    assert early[0].clicks == [(0, 1)]
+    assert stamp.items_of(early[0].stamp, 2) == stamp.items_of(usual[0].stamp, 2)
+    assert early[0].stamp == usual[0].stamp
+
+
+def test_a_click_with_no_impression_id_joins_the_latest_slate_that_showed_the_item():
+    events = [shown("r1", "ab", 0), shown("r2", "ac", 1), shown("r3", "d", 2), click("", "a", 3), click("", "b", 3)]
+
+    assert labels(make().process([*events, tick(99)])) == {"r1": [(1, 1)], "r2": [(0, 1)], "r3": []}
+
+
+def test_two_users_may_use_the_same_impression_id():
+    events = [shown("1", "a", 0, user="2"), shown("1", "a", 0, user="3"), click("1", "a", 1, user="2"), tick(61)]
+
+    assert [outcome.clicks for outcome in make().process(events).outcomes.outcomes] == [[(0, 1)], []]
+
+
+def test_a_click_with_no_user_is_found_in_another_partition_and_counts_once():
+    home, other = make(partition=0, partitions=2), make(partition=1, partitions=2)
+    other.process([shown("r1", "ab", 0)])
+
+    (probe,) = home.process([click("r1", "b", 1, user="")]).relays
+    (found,) = other.process([(ms(1), probe)]).relays
+    home.process([(ms(1), found), tick(99)])
+
+    assert labels(other.process([tick(99)])) == {"r1": [(1, 1)]}
+    assert (fates(home, "click"), fates(other, "click")) == ({}, {"learned": 1})
+    assert other.profiles.view("u", ms(99))["clicks"] == 1
+
+
+def test_late_and_unmatched_clicks_reach_the_profile_once():
+    joiner = make()
+    late, stray = click("r1", "a", 70), click("nowhere", "a", 71)
+    joiner.process([shown("r1", "a", 0), late, late, stray, tick(200), click("nowhere", "a", 71, sent_s=201)])
+
+    assert fates(joiner, "click") == {"late": 1, "unmatched": 1, "repeated": 2}
+    assert joiner.profiles.view("u", ms(201))["clicks"] == 2
+
+
+def test_a_daily_reader_comes_back_to_about_a_half():
+    joiner = make()
+    joiner.process([came(0)])
+    before_return = joiner.profiles.view("u", ms(DAY))["activeness"]
+    joiner.process([came(day * DAY) for day in range(1, 31)])
+    profile = joiner.profiles.view("u", ms(30 * DAY))
+
+    assert before_return == pytest.approx(0.5 * math.exp(-1.2e-5 * DAY), abs=1e-6)
+    assert profile["activeness"] == pytest.approx(0.32 / (1 - math.exp(-1.2e-5 * DAY)), abs=1e-5)  # 0.496
+    assert profile["returns"] == 30
+
+
+def test_activeness_is_capped_and_a_return_never_counts_twice():
+    joiner = make()
+    joiner.process([event for n in range(5) for event in (came(n * HOUR), shown(f"r{n}", "a", n * HOUR + 1))])
+
+    profile = joiner.profiles.view("u", ms(4 * HOUR))
+    assert (profile["activeness"], profile["returns"]) == (pytest.approx(1, abs=1e-4), 4)
+
+
+def test_a_future_time_becomes_the_arrival_time_and_closes_no_window():
+    joiner = make()
+    wrong = (ms(1), came(900 * DAY, user="other")[1])
+
+    assert labels(joiner.process([shown("r1", "a", 0), wrong])) == {}
+    assert joiner.profiles.view("other", ms(1))["last_seen"] == "2027-01-02T09:00:01.000Z"
+
+
+def test_a_user_who_leaves_is_followed_for_a_week():
+    steps = make().process([shown("r1", "a", 0), click("r1", "a", 1, value=4), tick(8 * DAY)]).transitions.transitions
+
+    assert [step.elapsed_ms / 3.6e6 for step in steps] == [0.5, 1.5, 6, 16, 24, 24, 24, 24, 24, 24]
+    assert [step.reward for step in steps] == [4] + [0] * 9
+    assert [bool(step.next_stamp) for step in steps] == [True] * 9 + [False]
+
+
+def test_a_return_from_an_absence_is_released_only_at_its_deadline():
+    joiner = make()
+    joiner.process([shown("r1", "a", 0), tick(0.6 * HOUR)])
+
+    early = joiner.process([shown("r2", "a", HOUR), tick(1.4 * HOUR)]).transitions.transitions
+    due = [step for step in joiner.process([tick(2 * HOUR)]).transitions.transitions if step.next_shown]
+
+    assert early == []
+    assert [(step.stage, step.elapsed_ms) for step in due] == [(1, HOUR * 500)]
+
+
+def test_the_end_of_a_log_releases_what_was_seen_and_is_not_churn():
+    joined = make().process([shown("r1", "a", 0), shown("r2", "a", 5)], end=True)
+
+    assert list(labels(joined)) == ["r1", "r2"]
+    assert [(step.elapsed_ms, step.next_shown) for step in joined.transitions.transitions] == [(5_000, 1)]
+
+
+@pytest.mark.parametrize("caller_first", [False, True])
+def test_what_the_caller_really_showed_replaces_what_rank_assumed(caller_first):
+    joiner = make()
+    accounts = [served(joiner, "r1", "abc", 0, k=2), shown("r1", "cz", 0)]
+    events = [*(accounts[::-1] if caller_first else accounts), click("r1", "z", 1), tick(61)]
+
+    (outcome,) = joiner.process(events).outcomes.outcomes
+
+    assert (outcome.clicks, outcome.arm) == ([(1, 1)], "fallback")
+    assert fates(joiner, "impression") == {"learned": 1, "confirmation": 1}
+    assert joiner.profiles.view("u", ms(61))["impressions"] == 1
+
+
+def test_a_deferred_slate_teaches_nothing_unless_it_is_confirmed():
+    joiner = make()
+    offers = [served(joiner, name, "abc", 0, k=3, defer=True) for name in ("r1", "r2")]
+
+    outcomes = joiner.process([*offers, shown("r2", "ab", 30), tick(99)]).outcomes.outcomes
+
+    assert [(outcome.id, outcome.shown, outcome.arm) for outcome in outcomes] == [("r2", 2, "learner")]
+    assert fates(joiner, "impression") == {"learned": 1, "confirmation": 1, "unconfirmed": 1}
+
+
+def test_a_slate_whose_window_spans_an_outage_is_not_learned():
+    joiner = make()
+    events = [tick(0, signal="alive"), shown("r1", "a", 1), tick(50, signal="alive"), shown("r2", "a", 51)]
+    beats = [tick(at_s, signal="alive") for at_s in range(55, 120, 5)]
+
+    outcomes = joiner.process([*events, *beats]).outcomes.outcomes
+
+    assert [(outcome.id, bool(outcome.stamp)) for outcome in outcomes] == [("r1", False), ("r2", True)]
+    assert fates(joiner, "impression") == {"outage": 1, "learned": 1}
+
+
+def test_history_adds_to_a_live_user_s_counts_and_moves_nothing_else():
+    joiner = make()
+    joiner.process([shown("live", "a", 0)])
+    before = joiner.profiles.view("u", ms(1))
+    old = [shown("h1", "ab", -9 * DAY, clock="c"), click("h1", "b", 5 - 9 * DAY, clock="c")]
+    old += [shown("h2", "a", -8 * DAY, clock="c"), tick(-8 * DAY, clock="c", signal="end")]
+
+    joined = joiner.process([(ms(1), event) for _, event in old])
+
+    assert labels(joined) == {"h1": [(1, 1)], "h2": []}
+    assert joiner.profiles.view("u", ms(1)) == before | {"impressions": 3, "clicks": 1, "returns": 1}
+    assert joiner.ledger.waiting("impression") == 1
+
+
+def test_an_erased_user_stays_erased_and_later_events_start_afresh():
+    joiner = make()
+    old = shown("r0", "a", -DAY, clock="c")[1]
+    joined = joiner.process([shown("r1", "a", 0), click("r1", "a", 1), erase(2), (ms(3), old), tick(DAY)])
+
+    assert (joined.outcomes.outcomes, joined.transitions.transitions) == ([], [])
+    assert joiner.profiles.view("u", ms(DAY)) is None
+    assert (fates(joiner, "impression"), fates(joiner, "click")) == ({"erased": 2}, {"erased": 1})
+    joiner.process([shown("r2", "a", DAY)])
+    assert joiner.profiles.view("u", ms(DAY))["impressions"] == 1
+
+
+def test_a_bot_is_throttled_yet_counted_and_barely_moves_an_item():
+    config = load_config(overrides=["join.window=60s"])
+    joiner = Joiner(config, catalogue := Catalogue(config), counts_items=True)
+    pairs = [(shown(f"r{n}", "a", n / 500), click(f"r{n}", "a", n / 500)) for n in range(20_000)]
+    joiner.process([event for pair in pairs for event in pair])
+
+    assert joiner.profiles.view("u", ms(40))["impressions"] == 20_000
+    assert fates(joiner, "impression")["throttled"] > 18_000
+    assert catalogue.table.records["clicks"][catalogue.row("a")].max() < 10
+
+
+def test_past_its_budget_for_stamps_the_joiner_samples_and_says_so():
+    joiner = make("join.max_stamp_mb=1")
+    outcomes = joiner.process([shown(f"r{n}", "abc", 0, user=f"u{n}") for n in range(3_000)], end=True).outcomes
+
+    assert 0 < fates(joiner, "impression")["learned"] < 2_000
+    assert fates(joiner, "impression")["sampled_out"] == sum(not outcome.stamp for outcome in outcomes.outcomes)
+    assert len(outcomes.outcomes) == 3_000
+
+
+def test_profiles_and_items_are_bounded_and_the_catalogue_outlasts_stray_ids():
+    config = load_config(overrides=["store.max_users=100", "store.max_items=100"])
+    joiner = Joiner(config, catalogue := Catalogue(config), counts_items=True)
+    joiner.process([item("listed", 0), *(shown(f"r{n}", [f"i{n}"], n, user=f"u{n}") for n in range(1_000))])
+
+    assert max(len(joiner.profiles), len(catalogue)) <= 101
+    assert "listed" in catalogue.table.index
+    assert (joiner.profiles.view("u0", ms(0)), joiner.profiles.view("u999", ms(0))["impressions"]) == (None, 1)

@@ -1,0 +1,89 @@
+"""Whatever the log: batch boundaries and restarts change nothing, and every event is accounted for."""
+
+import copy
+
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from consumers.joiner import Changes, Joiner
+from streaming.events import Click, Erase, Impression, RankRequest, Return, Tick, User
+from streaming.ledger import KINDS
+from streaming.policy.ranker import Ranker
+from streaming.settings import load_config
+from streaming.stores.catalogue import Catalogue
+from streaming.stores.profiles import Profiles
+from tests.core.events import ms
+
+CONFIG = load_config(overrides=["join.window=60s", "join.max_windows=6", "join.max_followed=2"])
+RANKER = Ranker(CONFIG, Profiles(CONFIG), Catalogue(CONFIG), 0)
+ITEMS = st.sampled_from("abcd")
+SLATES = st.sampled_from(["r1", "r2", "r3", "r4", "r5", "r6"])
+KNOWN = st.sampled_from(["u", "v", "w"])
+USERS = KNOWN | st.just("")
+LISTS = st.lists(ITEMS, unique=True, max_size=4)
+
+
+def served(slate, user, items, defer):
+    return RANKER.rank(RankRequest(items=items, user=user, id=slate, k=2, defer=defer), ms(0))[1]
+
+
+EVENTS = st.one_of(
+    st.builds(Impression, id=SLATES, user=USERS, items=LISTS),
+    st.builds(served, SLATES, USERS, LISTS, st.booleans()),
+    st.builds(Click, impression=SLATES | st.just(""), user=USERS, item=ITEMS, value=st.sampled_from([1.0, 2.0])),
+    st.builds(Click, impression=SLATES, user=USERS, item=ITEMS),
+    st.builds(Return, user=KNOWN),
+    st.builds(User, user=KNOWN, fields=st.just({"plan": "free"})),
+    st.builds(Erase, user=st.just("w")),
+    st.builds(Tick, signal=st.sampled_from([None, "alive", "end"])),
+)
+GAPS_S = st.sampled_from([0, 0, 1, 1, 5, 20, 61, 2_000, 90_000])
+
+
+@st.composite
+def logs(draw):
+    now_s, arrivals = 0, []
+    for gap_s, event, named in draw(st.lists(st.tuples(GAPS_S, EVENTS, st.integers(0, 4)), min_size=10, max_size=60)):
+        now_s += gap_s
+        event.at_ms, event.clock = ms(now_s), "" if named else "import"
+        arrivals.append((ms(now_s), event))
+    return arrivals
+
+
+def replay(batches, *, restart):
+    """Return everything that a joiner emits and keeps, taking its changelog after each batch as a service does."""
+    joiner, topics, emitted = Joiner(CONFIG, Catalogue(CONFIG)), ({}, {}, {}), ([], [], [])
+    for number, batch in enumerate(copy.deepcopy(batches), 1):
+        joined = joiner.process(batch, end=number == len(batches))
+        # A named clock's scratch item counters are not stored, so its stamps may differ after a restart.
+        emitted[0].extend((o.id, o.user, o.clicks, o.arm, o.activeness, len(o.stamp)) for o in joined.outcomes.outcomes)
+        emitted[1].extend((t.user, t.at_ms, t.reward, t.elapsed_ms, t.stage) for t in joined.transitions.transitions)
+        emitted[2].extend(joined.outcomes.clicked)
+        for topic, records in zip(topics, joiner.changes(), strict=True):
+            topic.update(records)
+        if restart:
+            joiner = Joiner(CONFIG, Catalogue(CONFIG))
+            joiner.restore(Changes(*(list(topic.items()) for topic in topics)))
+            joiner.finish_restore()
+    return emitted, {key: record for key, record in topics[0].items() if record}, joiner.ledger, topics[1]
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(logs(), st.integers(1, 7))
+def test_batch_boundaries_and_restarts_change_nothing(log, size):
+    batches = [log[at : at + size] for at in range(0, len(log), size)]
+
+    assert replay(batches, restart=True)[:3] == replay([log], restart=False)[:3]
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(logs())
+def test_every_event_meets_one_fate_and_the_journal_empties(log):
+    later = (log[-1][0] + 10**10, Tick())
+    (outcomes, _, _), _, ledger, state = replay([[arrival] for arrival in [*log, later, later]], restart=False)
+
+    assert [ledger.waiting(kind) for kind in KINDS] == [0] * len(KINDS)
+    assert ledger.received["click"] == sum(isinstance(event, Click) for _, event in log)
+    labelled = sum(ledger.fates["click"][fate] for fate in ("learned", "sampled_out", "outage"))
+    assert labelled == sum(len(outcome[2]) for outcome in outcomes)
+    assert [key for key, record in state.items() if record and not key.startswith(b"0/3/")] == [b"head"]
