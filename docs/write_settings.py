@@ -1,0 +1,50 @@
+"""Writes docs/settings.md from the defaults and docstrings in `streaming.config`."""
+
+import ast
+import inspect
+import json
+from itertools import pairwise
+from pathlib import Path
+
+import msgspec
+
+from streaming.config import Config
+from streaming.settings import as_dict
+
+PAGE = Path(__file__).with_name("settings.md")
+_INTRODUCTION = """\
+# Settings
+
+No setting is needed. Later sources override earlier ones:
+
+1. `--config F.toml`, or `Engine(config)` with a path or a nested dict
+2. variables such as `SLATESTREAM_JOIN_WINDOW=2s` and `SLATESTREAM_KAFKA_CLIENT_SASL_PASSWORD=...`
+3. `--set join.window=2s`, then `--kafka`, `--host` and `--port`
+
+An unknown setting is an error. A duration has a unit: `ms`, `s`, `m`, `h`, `d` or `w`. Give every service the same
+settings. `make docs` writes this page.
+"""
+
+
+def page() -> str:
+    lines, defaults = [_INTRODUCTION], as_dict(Config())
+    for section in msgspec.structs.fields(Config):
+        lines += [f"## {section.name}", "", "| Setting | Default | Meaning |", "| --- | --- | --- |"]
+        meanings = _docstrings(section.type)
+        for setting in msgspec.inspect.type_info(section.type).fields:
+            default = defaults[section.name][setting.name]
+            choices = getattr(setting.type, "values", ())
+            options = f" One of {', '.join(f'`{choice}`' for choice in choices)}." if choices else ""
+            shown = "none" if default in (None, "", {}) else f"`{json.dumps(default)}`"
+            lines.append(f"| `{section.name}.{setting.name}` | {shown} | {meanings[setting.name]}{options} |")
+        lines.append("")
+    return "\n".join(lines)
+
+
+def _docstrings(section: type) -> dict[str, str]:
+    body = ast.parse(inspect.getsource(section)).body[0].body
+    return {field.target.id: text.value.value for field, text in pairwise(body) if isinstance(field, ast.AnnAssign)}
+
+
+if __name__ == "__main__":
+    PAGE.write_text(page(), encoding="utf-8")
