@@ -55,7 +55,7 @@ def limits(results: Results) -> str:
     return "\n".join(
         [
             f"A request and its consequences put {number(results['rank/standard'].median('Kafka bytes'))} bytes on "
-            "Kafka, before replication. In the order that they saturate:\n",
+            "Kafka, before replication; models and checkpoints add a steady flow. In the order that they saturate:\n",
             *lines,
             "- **Gateway memory** does not shrink with replicas, since each holds every profile. `store.max_users` "
             f"({StoreConfig().max_users:,}) bounds it. Past one machine's memory or one pctr's core, split the users "

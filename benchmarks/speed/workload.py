@@ -84,7 +84,7 @@ class Workload:
             items, shown = impression["items"], [_id(item) for item in impression["items"]]
             if not self.variant.ranklens:
                 items = list(map(self._candidate, self._rng.sample(self._ids, self.variant.candidates)))
-            request = {name: impression[name] for name in ("id", "user", "fields") if name in impression}
+            request: Body = {name: impression[name] for name in ("id", "user", "fields") if name in impression}
             slots = {shown.index(click["item"]) for click in clicks if click["item"] in shown[:SLATE]}
             turns.append(Turn({**request, "items": items, "k": SLATE}, sorted(slots)))
         return turns

@@ -1,13 +1,14 @@
 """river's logistic regression, one example at a time: its mini-batch methods make sparse features dense."""
 
 import heapq
+from collections.abc import Hashable
 from operator import itemgetter
 
 from river import linear_model
 
 from benchmarks.speed.peers.messages import Fields, Inline, Message, id_of
 
-Features = dict[str, float]
+Features = dict[Hashable, float]
 
 
 def features(fields: Fields) -> Features:
@@ -30,7 +31,7 @@ class Regression:
 
     def put(self, item: Message) -> None:
         own = features(item.fields)
-        self._items[item.item] = {**own, item.item: 1.0}, next((name for name in own if "=" in name), "")
+        self._items[item.item] = {**own, item.item: 1.0}, next((w for w in map(str, own) if "=" in w), "")
 
     def rank(self, request: Message) -> list[tuple[int, float]]:
         context, predict = features(request.fields), self._model.predict_proba_one
