@@ -10,6 +10,7 @@ Status = dict[str, Any]
 _ENOUGH_EVENTS = 200
 """Below this, a share of events says nothing."""
 _WARM_SLATES = 500
+_STARTING_SLATES = 5_000
 _PATIENCE_SLATES = 20_000
 _USEFUL_AUC = 0.53
 _LAG_RECORDS = {"joiner": 50_000, "pctr": 1_000, "learner": 1_000}  # the last two read a whole batch in each record
@@ -44,7 +45,7 @@ def _faults(status: Status) -> Iterator[str]:
     if not status.get("gateway", {}).get("kafka_up", True):
         yield "Kafka cannot be reached. Slates are still served, and nothing is learned until it is back."
     else:
-        for name in _services(status, "down"):
+        for name in [] if _starting(status) else _services(status, "down"):
             yield f"The {name} service is not running. Its work waits in Kafka; start it, or see its log."
         for name in _services(status, "stuck"):
             yield f"The {name} service cannot restore its state. Its work waits in Kafka."
@@ -63,6 +64,8 @@ def _faults(status: Status) -> Iterator[str]:
 
 def _progress(status: Status) -> tuple[str, str]:
     pctr, impressions = status["pctr"], status["events"]["impression"]
+    if down := _services(status, "down"):
+        return "warming up", f"Waiting for these services to start: {', '.join(down)}."
     if restoring := _services(status, "restoring"):
         return "warming up", f"Restoring state from Kafka: {', '.join(restoring)}."
     if not impressions["received"] and not pctr["slates"]:
@@ -123,6 +126,12 @@ def _shares(status: Status, rules: list[tuple[str, str, float, str]]) -> Iterato
         settled = counts["received"] - counts["waiting"]
         if settled >= _ENOUGH_EVENTS and (share := counts.get(fate, 0) / settled) > limit:
             yield f"{share:.0%} of {_OF_KIND[kind]} {what}."
+
+
+def _starting(status: Status) -> bool:
+    """Say whether the deployment is so new that a silent service may only be slower to start than the gateway."""
+    traffic = max(status["events"]["impression"]["received"], status.get("gateway", {}).get("ranked", 0))
+    return not status["pctr"]["slates"] and traffic < _STARTING_SLATES
 
 
 def _services(status: Status, state: str) -> list[str]:

@@ -26,6 +26,14 @@ def test_a_new_service_says_what_it_waits_for():
     assert verdict(waiting)["state"] == "warming up"
 
 
+@pytest.mark.parametrize(("ranked", "state"), [(100, "warming up"), (10_000, "stuck")])
+def test_a_service_that_has_never_run_is_given_time_to_start(ranked, state):
+    found = verdict(changed(fresh(), {"services.joiner.state": "down", "gateway.ranked": ranked}))
+
+    assert found["state"] == state
+    assert "joiner" in found["reason"]
+
+
 @pytest.mark.parametrize(
     ("changes", "state", "reason"),
     [

@@ -30,7 +30,7 @@ class _Track:
         self._readings.append(reading)
         for name, value in point(self._readings[0], reading).items():
             self._add(name, value and float(f"{value:.4g}"))  # every poll sends them all, so digits cost
-        self._add("at_s", round(at_s))
+        self._add("at_s", round(step * self.step_s))
 
     def _add(self, name: str, value: float | None) -> None:
         self.curves.setdefault(name, deque(maxlen=_POINTS)).append(value)

@@ -7,8 +7,11 @@ const HEIGHT = 160;
 const FONT = "11px system-ui, sans-serif";
 const colour = (tone) => getComputedStyle(document.documentElement).getPropertyValue(`--${tone}`).trim();
 
-/** Label ticks to the minute when they fall on minutes. */
-const timeTicks = (_, ticks) => ticks.map((at) => timeOfDay(at, ticks.some((tick) => tick % 60)));
+/** Label ticks to the minute when they fall on minutes, and leave out one that the right edge would cut. */
+function timeTicks({ scales: { x } }, ticks) {
+  const precise = ticks.some((at) => at % 60);
+  return ticks.map((at) => (x.max - at < 0.06 * (x.max - x.min) ? "" : timeOfDay(at, precise)));
+}
 
 /** Pad the range of the data and of `include`, but never below zero for data that is not. */
 function padded(include) {
