@@ -23,8 +23,9 @@ _SCIENTIFIC = re.compile(r"-?\d(\.\d+[eE]\+?|[eE]\+)\d+", re.ASCII)
 _PLAIN = re.compile(r"[+-]?((0|[1-9]\d*)(\.\d*)?|\.\d+)([eE][+-]?\d+)?", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([, '\xa0\u202f]\d{3})+(\.\d+)?", re.ASCII)
 _DECIMAL_COMMA = re.compile(r"[+-]?(0|[1-9]\d*|[1-9]\d{0,2}([. \xa0\u202f]\d{3})+),\d+([eE][+-]?\d+)?", re.ASCII)
-TWO_READINGS = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
-"""A number whose point would group thousands in a file with decimal commas."""
+_TWO_READINGS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
+_POINT_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+", re.ASCII)
+_UNITS = "$€£¥ \xa0"
 _EXACT_BELOW = 2**53
 
 
@@ -55,6 +56,16 @@ def read_id(value: Any, what: str) -> str:
     elif value.is_integer() and abs(value) < _EXACT_BELOW:
         return str(int(value))
     raise BadInputError(f"{what} id {quoted(value)} was written as a float, which loses digits; export ids as text")
+
+
+def read_category(value: str | float) -> str | None:
+    """Read a field such as `section_id` as text, however much it looks like a quantity.
+
+    >>> read_category(3), read_category(3.0), read_category("3.0"), read_category("1.10")
+    ('3', '3', '3', '1.10')
+    """
+    whole = _WHOLE.fullmatch(text := str(value))
+    return None if value != value else whole[1] if whole else text
 
 
 def read_number(value: Any, what: str, *, decimal_comma: bool = False) -> float | None:
@@ -119,8 +130,14 @@ def read_text_field(text: str, decimal_comma: bool) -> Any:
     return _read_short_field(text, decimal_comma) if len(text) < 40 else text
 
 
+def is_nested(value: Any) -> bool:
+    return isinstance(value, dict) or (isinstance(value, list) and not {dict, list}.isdisjoint(map(type, value)))
+
+
 def read_typed_field(value: Any) -> Any:
     """Spell the types that Parquet has, and JSON lacks, as numbers: times in epoch seconds, spans in seconds."""
+    if isinstance(value, list) and value and isinstance(value[0], date | Decimal | timedelta):
+        return list(map(read_typed_field, value))
     if isinstance(value, date):
         return to_ms(value.isoformat()) / SECOND_MS if value.year >= 1970 else None
     if isinstance(value, Decimal | timedelta):
@@ -135,12 +152,39 @@ def _number_or_text(part: Any) -> Any:
     return part if number is None else number
 
 
+def uses_decimal_commas(texts: list[str], *, semicolons: bool) -> bool:
+    """Judge by the numbers that have one reading. Failing those, a comma is the mark where cells end at semicolons.
+
+    >>> uses_decimal_commas(["12.000", "0,5"], semicolons=False), uses_decimal_commas(["1,234", "0.5"], semicolons=True)
+    (True, False)
+    """
+    plain = [text for text in texts if not has_two_readings(text)]
+    if any("." in text and (_PLAIN.fullmatch(text) or _GROUPED.fullmatch(text)) for text in plain):
+        return False
+    return any(map(_DECIMAL_COMMA.fullmatch, texts if semicolons else plain))
+
+
+def has_two_readings(text: str) -> bool:
+    """Tell whether a number's mark could as well group thousands."""
+    return bool(_TWO_READINGS.fullmatch(text))
+
+
 def _to_number(text: str, decimal_comma: bool) -> float | None:
-    """Read 1,234 as a decimal only in files that are split at semicolons, as those locales' spreadsheets write."""
-    text = text.replace("\u2212", "-").strip("$€£¥ \xa0")
+    """Read a number as spreadsheets write it.
+
+    >>> [_to_number(text, False) for text in ["$1,234.5", "(3.25)", "3.25-", "12%", "2,5", "1.234", "555-12"]]
+    [1234.5, -3.25, -3.25, 0.12, 2.5, 1.234, None]
+    """
+    text, scale = text.replace("\u2212", "-").strip(_UNITS), 1
+    if text.endswith("-") or text[:1] + text[-1:] == "()":
+        text, scale = (text[:-1] if text[-1] == "-" else text[1:-1]).strip(_UNITS), -1
+    if text.endswith("%"):
+        text, scale = text[:-1].rstrip(_UNITS), 100 * scale
+    if decimal_comma and _POINT_GROUPED.fullmatch(text):
+        return float(text.replace(".", "")) / scale
     if _PLAIN.fullmatch(text):
-        return float(text)
+        return float(text) / scale
     grouped = _GROUPED.fullmatch(text)
     if _DECIMAL_COMMA.fullmatch(text) and (decimal_comma or not grouped):
-        return float(re.sub(r"[.\s]", "", text).replace(",", "."))
-    return float(re.sub(r"[,'\s]", "", text)) if grouped else None
+        return float(re.sub(r"[.\s]", "", text).replace(",", ".")) / scale
+    return float(re.sub(r"[,'\s]", "", text)) / scale if grouped else None

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 from producers.importer.findings import quoted
@@ -11,7 +12,7 @@ Scope = Literal["item", "context"]
 
 _USERS = "user visitor customer member reader account anonymous device_user distinct client"
 _ITEMS = "item article product content news movie video doc document post story track listing ad"
-_SLATES = "impression ranking slate request recommendation rec search query list imp"
+_SLATES = "impression ranking slate request recommendation rec search query imp"
 
 
 def _ids(nouns: str, bare: int) -> str:
@@ -21,7 +22,7 @@ def _ids(nouns: str, bare: int) -> str:
 
 
 ROLES = {
-    "event": "event event_type event_name action interaction_type",
+    "event": "event event_type event_name action action_type activity_type interaction_type",
     "user": f"{_ids(_USERS, 5)} uid user_pseudo_id",
     "item": f"{_ids(_ITEMS, 4)} sku iid asin",
     "items": "items item_ids item_list shown_items shown_item_ids article_ids product_ids article_ids_inview",
@@ -32,7 +33,8 @@ ROLES = {
     "clicked": "clicked click is_click is_clicked was_clicked has_click did_click label clicks clicked_items "
     "clicked_item_ids clicked_item clicked_item_id article_ids_clicked target y",
     "click_time": "click_time click_timestamp clicked_at click_ts",
-    "position": "position pos rank slot item_position display_position slot_index item_rank",
+    "position": "position pos rank slot item_position display_position slot_index item_rank "
+    "item_list_index list_position",
     "value": "value reward click_value",
     "propensity": "propensity propensity_score pscore action_prob logging_prob",
     "candidates": "candidates candidate_ids",
@@ -43,6 +45,7 @@ ROLES = {
 }
 """The usual names of each role's column, likeliest first."""
 
+_EVENT_ROLES = {f"event.{kind}" for kind in ("impression", "click", "return", "ignore")}
 _BOOKKEEPING = re.compile(r"|unnamed_?\d*|index|row(_?(id|num|number))?|event_?id|uuid|clock|tenant|dt|index_level_\d")
 _AFTER_CLICK = re.compile(
     r"(^|_)(dwell\w*|watch(ed)?_?(time|ratio|ms|sec\w*)|(read|play|view|engagement)_?time\w*|time_?(spent|on_?page)\w*"
@@ -59,6 +62,7 @@ class Field(NamedTuple):
     """Set where the user chose it, which also vouches that the column was known before the click."""
 
 
+@lru_cache(maxsize=4096)
 def field_name(column: str) -> str:
     """Name a field so that the header's case and spacing do not matter.
 
@@ -89,15 +93,20 @@ class Choices:
 
     def __init__(self, options: Iterable[str]) -> None:
         self._roles: dict[str, str] = {}
+        self.events: dict[str, str] = {}
+        """The kind of each event that the user has named."""
         self.unused: dict[str, str] = {}
         for option in options:
             role, _, column = (part.strip() for part in option.partition("="))
+            if role in _EVENT_ROLES and column:
+                self.events[field_name(column)] = role.removeprefix("event.")
+                continue
             if not self._is_role(role) and self._is_role(column):
                 role, column = column, role
             if not column or not self._is_role(role):
                 raise BadInputError(
                     f"--column takes ROLE=NAME, not {quoted(option)}; the roles are {', '.join(ROLES)}, ignore, "
-                    "item.FIELD and context.FIELD"
+                    f"item.FIELD, context.FIELD, {', '.join(sorted(_EVENT_ROLES))}"
                 )
             self._roles[_bare(column)] = role if role in ROLES else _KNOWN.get(_bare(role), (role,))[0]
             if role.startswith(("item.", "context.", "user.")):
@@ -105,7 +114,7 @@ class Choices:
             self.unused[_bare(column)] = column
 
     def __bool__(self) -> bool:
-        return bool(self._roles)
+        return bool(self._roles or self.events)
 
     def role_of(self, column: str) -> str | None:
         self.unused.pop(_bare(column), None)
@@ -124,6 +133,8 @@ class Header:
         self.roles: dict[str, int] = {}
         self.fields: list[Field] = []
         self.left_out: list[str] = []
+        self.day: int | None = None
+        """The column of dates, for where that of times has only the time of day."""
         claims: list[tuple[int, str, int, str]] = []
         for column, name in enumerate(names):
             chosen = choices.role_of(name)
@@ -144,6 +155,8 @@ class Header:
                 self.roles[role] = column
             elif role in ("item", "user"):
                 self.fields.append(Field(column, field_name(name), None))
+            elif role == "timestamp" and _bare(name).endswith("date"):
+                self.day = column
             else:
                 self.left_out.append(name)  # a second label or time is no feature
 

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import io
 import lzma
+import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ DAMAGE = (EOFError, OSError, zlib.error, lzma.LZMAError, zstandard.ZstdError, Un
 
 _BUFFER_BYTES = 2**20
 _FORMATS = {".jsonl", ".ndjson", ".json", ".csv", ".tsv", ".tab", ".parquet", ".pq"}
+_ABOUT_THE_LOG = re.compile(r".*(manifest|schema)\.json|metadata\.json|readme.*")
 
 
 class _Zstd(io.RawIOBase):
@@ -71,10 +73,11 @@ def list_files(paths: Iterable[Path], findings: Findings) -> list[Path]:
             if file.is_file() and not any(part[0] in "._" for part in file.relative_to(path).parts)
         ]
         logs = [file for file in inside if format_of(file) in _FORMATS or file.suffix.lower() in _UNPACKERS]
+        logs = [file for file in logs if not _ABOUT_THE_LOG.fullmatch(file.name.lower())]
         if not logs:
             raise UnreadableLogError(f"{path}: the folder holds no .jsonl, .json, .csv, .tsv or .parquet file")
         if others := sorted(set(inside) - set(logs)):
-            findings.note(f"Not read, for their file type: {', '.join(file.name for file in others[:5])}.")
+            findings.note(f"Not read, for their name or type: {', '.join(file.name for file in others[:5])}.")
         files += logs
     return files
 

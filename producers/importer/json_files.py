@@ -11,16 +11,15 @@ from typing import Any
 
 import msgspec
 
-from producers.importer.columns import Header
 from producers.importer.findings import UnreadableLogError
-from producers.importer.records import Sink, Table
+from producers.importer.nested import Objects
+from producers.importer.records import Sink
 from streaming import limits, schema
 from streaming.errors import BadInputError
 from streaming.events import Click, Event, Impression
 from streaming.parse import parse_event, to_json
 
 _OWN_KEYS = {"event", *(name for kind in schema.AnyEvent.__args__ for name in kind.__struct_fields__)}
-_LAYOUTS_KEPT = 256
 _GAP = re.compile(r"[\s,\[\]\ufeff]*")
 _keys = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
@@ -29,7 +28,7 @@ class JsonReader:
     def __init__(self, path: Path, sink: Sink) -> None:
         self._path = path
         self._sink = sink
-        self._tables: dict[tuple[str, ...], Table] = {}
+        self._objects = Objects(path, sink)
         self.line = 0
 
     def read_lines(self, stream: io.BufferedReader) -> Iterator[None]:
@@ -60,6 +59,7 @@ class JsonReader:
     def read_values(self, text: io.TextIOWrapper) -> Iterator[None]:
         """Read objects that are laid out in any way: in an array, or indented one after another."""
         decode = json.JSONDecoder().raw_decode
+        text.reconfigure(newline=None)
         buffer, start, self.line = "", 0, 1
         while True:
             if len(buffer) - start < 2 * limits.EVENT_BYTES and (more := text.read(4 * limits.EVENT_BYTES)):
@@ -93,14 +93,7 @@ class JsonReader:
     def _add(self, record: Any) -> None:
         if not isinstance(record, dict):
             raise BadInputError("not a JSON object")
-        names = tuple(record)
-        if (table := self._tables.get(names)) is None:
-            if len(self._tables) >= _LAYOUTS_KEPT:
-                self._tables.clear()
-            table = self._tables[names] = Table(self._path, Header(names, self._sink.choices), "typed", self._sink)
-            if "event" not in record:
-                self._sink.findings.note(f"JSON objects are read as {table.describe()}.")
-        table.add([None if value == "" else value for value in record.values()], self.line)
+        self._objects.add(record, self.line)
 
 
 def _own_event(data: bytes) -> Event | None:

@@ -37,9 +37,7 @@ class Log:
 
     def batches(self, size: int = 2_000) -> Iterator[list[Event]]:
         """Yield fresh events by time, then kind, then content. Each has `at_ms`, and none has a clock."""
-        for rows in self.timeline.rows():
-            for start in range(0, len(rows.blobs), size):
-                yield self.timeline.decode(rows.take(slice(start, start + size)))
+        return map(self.timeline.decode, self.timeline.chunks(size))
 
     def __iter__(self) -> Iterator[Event]:
         for batch in self.batches():
@@ -126,4 +124,6 @@ def _is_json(path: Path, start: str) -> bool:
 
 def _is_json_lines(start: str) -> bool:
     opening = "".join(start[:200].split())[:2]
+    if "\r" in start.rstrip() and "\n" not in start:
+        return False  # a stream of bytes is split only at line feeds
     return opening not in ("[{", "[]") and start.split("\n", 1)[0].strip() not in ("{", "[")

@@ -7,6 +7,7 @@ from typing import Any
 
 import msgspec
 
+from producers.importer.cells import read_id
 from producers.importer.dates import read_time
 from producers.importer.findings import quoted
 from producers.importer.records import Sink
@@ -16,8 +17,8 @@ from streaming.events import Click
 from streaming.parse import parse_event, to_json
 
 _TIME = "%m/%d/%Y %I:%M:%S %p"
-_BEHAVIOR = re.compile(r"[^\t]+\t[^\t]*\t\d+/\d+/\d{4} [\d:]+ [AP]M\t[^\t]*\t[^\t]*")
-_NEWS = re.compile(r"N\d+(\t[^\t]*){7}")
+_BEHAVIOR = re.compile(r"[^\t]+\t[^\t]*\t\d+/\d+/\d{4} [\d:]+ [AP]M\t[^\t]*\t[^\t]*\s*")
+_NEWS = re.compile(r"N\d+(\t[^\t]*){7}\s*")
 
 
 class _Entity(msgspec.Struct, rename="pascal"):
@@ -37,6 +38,8 @@ class Behaviors:
 
     def add(self, values: Sequence[Any], line: int) -> None:
         slate, user, time, history, shown = (value or "" for value in values[: self.columns])
+        if not (slate := read_id(slate, "impression")) or not shown:
+            raise BadInputError("the impression's id or its articles are missing")
         common = {"user": user, "timestamp": read_time(time, _TIME)}
         pairs = [entry.rpartition("-") for entry in shown.split()]
         if unlabelled := [item + dash + label for item, dash, label in pairs if not item or label not in ("0", "1")]:
@@ -82,4 +85,5 @@ class News:
 
 def layout_of(line: str) -> type[Behaviors] | type[News] | None:
     """Recognise either table by one of its rows."""
+    line = line.replace('"', "")
     return Behaviors if _BEHAVIOR.fullmatch(line) else News if _NEWS.fullmatch(line) else None

@@ -6,6 +6,7 @@ Metarank's layout is one such: `ranking` and `interaction` are names of events, 
 import json
 import re
 from collections.abc import Sequence
+from datetime import time
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,6 +14,7 @@ from producers.importer import cells
 from producers.importer.columns import Choices, Field, Header, field_name, sounds_after_click
 from producers.importer.dates import read_time
 from producers.importer.findings import Findings, quoted
+from producers.importer.kinds import EVENTS, kind_of_rows
 from producers.importer.options import ReadOptions
 from producers.importer.slates import Shown, Slates, leak_note, spell_time
 from producers.importer.timeline import Timeline
@@ -22,25 +24,7 @@ from streaming.parse import parse_event, to_json
 
 Syntax = Literal["typed", "text", "text with decimal commas"]
 
-_EVENTS = {
-    name: kind
-    for kind, names in {
-        "impression": "impression impressions ranking shown show view viewed display served exposure slate",
-        "click": "click clicks clicked interaction tap select_item",
-        "item": "item",
-        "user": "user",
-        "return": "return visit session_start",
-        "erase": "erase",
-        "tick": "tick",
-    }.items()
-    for name in names.split()
-}
-_FILE_NAMES = {
-    "impression": re.compile(r"impression|shown|exposure|slate|ranking|served"),
-    "click": re.compile(r"click|interaction"),
-    "user": re.compile(r"user|customer|member|profile"),
-    "item": re.compile(r"item|article|product|catalog|news|movie|video|content"),
-}
+_TIME_OF_DAY = re.compile(r"\d\d?:\d\d")
 _ROWS_ARE = {"impression": "what was shown", "click": "clicks", "item": "items", "user": "users", None: "events"}
 
 
@@ -58,31 +42,58 @@ class Sink:
 class Table:
     """Reads rows that share a header."""
 
-    def __init__(self, path: Path, header: Header, syntax: Syntax, sink: Sink) -> None:
+    def __init__(self, path: Path, header: Header, sink: Sink, syntax: Syntax = "typed") -> None:
         self._file = str(path)
         self._header = header
         self._roles = list(header.roles.items())
         self._typed = syntax == "typed"
         self._comma = syntax == "text with decimal commas"
         self._sink = sink
-        self._kind = None if "event" in header.roles else _kind_of_rows(header, path)
+        self._kind = None if "event" in header.roles else kind_of_rows(header, path)
         self._type = next((field.column for field in header.fields if field.name == "type"), None)
         self._before_click = [f for f in header.fields if f.scope or not sounds_after_click(f.name)]
-        self._noted = False
+        self._introduced = self._noted = False
         sink.slates.scopes.update({field.name: field.scope for field in header.fields if field.scope})
 
-    def describe(self) -> str:
-        return f"rows of {_ROWS_ARE[self._kind]}, with {self._header.describe()}"
+    def name_of(self, role: str) -> str | None:
+        return self._header.names[self._header.roles[role]] if role in self._header.roles else None
+
+    def kind_of(self, values: Sequence[Any]) -> str:
+        """Tell what a row is, and say so where it is to be ignored."""
+        subtype = None if self._type is None else str(values[self._type]).lower()
+        if self._kind in ("impression", "click") and subtype in ("impression", "click"):
+            return self._kind if "clicked" in self._header.roles else subtype
+        if self._kind:
+            return self._kind
+        if (name := values[self._header.roles["event"]]) is None:
+            raise BadInputError("event is missing")
+        if name == "interaction" and subtype == "impression":
+            self._sink.findings.note("Interactions of type impression are left out: they are not clicks.")
+            return "ignore"
+        plain = field_name(str(name))
+        kind = self._sink.choices.events.get(plain) or EVENTS.get(plain)
+        remedy = f"--column event.click={quoted(name)}"
+        if kind is None:
+            raise BadInputError(f"event {quoted(name)} is unknown; pass {remedy}, event.impression= or event.ignore=")
+        if kind == "ignore":
+            self._sink.findings.note(f"Events named {quoted(name)} are left out. If they are clicks, pass {remedy}.")
+        return kind
 
     def add(self, values: Sequence[Any], line: int) -> None:
         """Read one row, in which an empty cell is None."""
-        row = {role: values[column] for role, column in self._roles}
-        kind = self._kind or _kind_of_event(row["event"])
-        if row.get("event") == "interaction" and self._type is not None and values[self._type] == "impression":
-            self._sink.findings.note("Interactions of type impression are left out: they are not clicks.")
+        if not self._introduced:
+            self._introduce()
+        kind = self.kind_of(values)
+        if kind == "ignore":
             return
-        at_ms = self._time(row.get("timestamp"))
+        row = {role: values[column] for role, column in self._roles}
+        moment = row.get("timestamp")
+        if self._header.day is not None and isinstance(moment, str | time) and _TIME_OF_DAY.match(str(moment)):
+            moment = f"{values[self._header.day]} {moment}"
+        at_ms = self._time(moment)
         user = cells.read_id(row.get("user"), "user")
+        if user == "NA" and not self._typed:  # R's empty cell, which would make all anonymous readers one user
+            user = ""
         event: dict[str, Any] = {"event": kind, "user": user}
         if kind == "impression":
             slate = cells.read_id(row["impression"] if row.get("impression") is not None else row.get("id"), kind)
@@ -104,7 +115,10 @@ class Table:
             event["impression"] = cells.read_id(row.get("impression"), "impression")
             event["item"] = self._required(row, "item")
             event["value"] = cells.read_number(row.get("value"), "value", decimal_comma=self._comma)
-            at_ms = at_ms if row.get("click_time") is None else self._time(row["click_time"])
+            if row.get("click_time") is not None:
+                at_ms = self._time(row["click_time"])
+            elif self._kind and "click_time" in row:
+                raise BadInputError("a click has no time; if the rows are what was shown, name the file impressions")
         elif kind in ("item", "user"):
             event[kind] = self._required(row, kind, "id")
             event["fields"] = self._fields(row, values, self._header.fields) or None
@@ -125,7 +139,8 @@ class Table:
         shown = Shown(self._file, line, slate, user, "", at_ms, None, None, False, clicked_ms, value, fields)
         if row.get("items") is not None:
             refs = self._refs(row["items"])
-            for place, (ref, clicked) in enumerate(zip(refs, _labels(row.get("clicked"), refs), strict=True)):
+            labels = read_labels(row.get("clicked"), [ref["id"] for ref in refs])
+            for place, (ref, clicked) in enumerate(zip(refs, labels, strict=True)):
                 shown.item, shown.position, shown.clicked = ref["id"], place, clicked
                 shown.fields, shown.propensity = fields | (ref["fields"] or {}), ref["propensity"]
                 self._sink.slates.add(shown, session)
@@ -140,6 +155,11 @@ class Table:
         elif self._kind:
             shown.clicked = clicked_ms is not None or bool(value)
         self._sink.slates.add(shown, session)
+
+    def _introduce(self) -> None:
+        self._introduced = True
+        if self._kind or not self._typed or self.name_of("event") != "event":
+            self._sink.findings.note(f"Read rows of {_ROWS_ARE[self._kind]}, with {self._header.describe()}.")
 
     def _note_choices(self) -> None:
         if self._noted:
@@ -169,18 +189,23 @@ class Table:
         for column, name, _ in columns:
             if (value := values[column]) is None:
                 continue
-            if name.endswith("_id") and isinstance(value, str | int):
-                fields[name] = str(value)  # a category, however much it looks like a quantity
-            elif (value := self._field(value)) is not None:
+            if name.endswith("_id") and isinstance(value, str | int | float):
+                value = cells.read_category(value)
+            elif name == "type" and str(value).lower() == "impression":
+                continue  # it named the event
+            else:
+                value = self._field(name, value)
+            if value is not None:
                 fields[name] = value
         return fields | _stated_fields(row["fields"]) if row.get("fields") is not None else fields
 
-    def _field(self, value: Any) -> Any:
-        if self._typed:
-            return cells.read_typed_field(value)
-        if self._comma and cells.TWO_READINGS.fullmatch(value):
-            self._sink.findings.note("A number such as 1.500 is read as 1.5. If the point groups thousands, remove it.")
-        return cells.read_text_field(value, self._comma)
+    def _field(self, name: str, value: Any) -> Any:
+        if not self._typed:
+            return cells.read_text_field(value, self._comma)
+        if cells.is_nested(value):
+            self._sink.findings.note(f"{name} is left out: a field holds a value or a flat list.")
+            return None
+        return cells.read_typed_field(value)
 
     def _refs(self, value: Any) -> list[dict[str, Any]]:
         refs = []
@@ -190,46 +215,19 @@ class Table:
             fields = _stated_fields(entry.get("fields"))
             if "relevancy" in entry:
                 fields["relevancy"] = entry["relevancy"]
-            if not (item := cells.read_id(entry.get("id", entry.get("item_id", entry.get("item"))), "item")):
-                raise BadInputError("a listed item has no id")
             propensity = cells.read_number(entry.get("propensity"), "propensity")
-            refs.append({"id": item, "fields": fields or None, "propensity": propensity})
+            refs.append({"id": item_id_of(entry), "fields": fields or None, "propensity": propensity})
         return refs
 
 
-def _kind_of_event(name: Any) -> str:
-    if name is None:
-        raise BadInputError("event is missing")
-    if kind := _EVENTS.get(str(name)) or _EVENTS.get(field_name(str(name))):
-        return kind
-    raise BadInputError(f"event {quoted(name)} is none of item, user, impression, click, return and erase")
+def item_id_of(entry: dict[str, Any]) -> str:
+    if item := cells.read_id(entry.get("id", entry.get("item_id", entry.get("item"))), "item"):
+        return item
+    raise BadInputError("a listed item has no id")
 
 
-def _kind_of_rows(header: Header, path: Path) -> str:
-    """Tell what a table with no event column holds, from its columns and else from its name."""
-    roles = header.roles.keys()
-    named = next((kind for kind, words in _FILE_NAMES.items() if words.search(path.name.lower())), None)
-    if "items" in roles or ({"item", "clicked"} <= roles and not roles.isdisjoint({"user", "impression", "position"})):
-        return "impression"
-    if "item" in roles:
-        if named != "item" and "clicked" in roles:
-            return "impression"
-        if named in ("impression", "click"):
-            return named
-        if roles.isdisjoint({"user", "impression", "session"}):
-            return "item"
-        return "impression" if "position" in roles or "propensity" in roles else "click"
-    if roles.isdisjoint({"impression", "clicked", "position"}) and named not in ("impression", "click"):
-        if "id" in roles and named:
-            return named
-        if "user" in roles:
-            return "user"
-    raise BadInputError(f"no column names the item among {quoted(', '.join(header.names))}; pass --column item=NAME")
-
-
-def _labels(value: Any, refs: list[dict[str, Any]]) -> list[bool]:
+def read_labels(value: Any, items: list[str]) -> list[bool]:
     """Read the clicks of a whole slate: the clicked ids, or one flag for each item."""
-    items = [ref["id"] for ref in refs]
     entries = cells.read_list(value)
     words = [str(entry).lower() for entry in entries]
     if len(words) == len(items) and words != items and {"0", "1", "true", "false"}.issuperset(words):

@@ -14,7 +14,7 @@ from producers.importer.sorting import Sorter
 from producers.importer.timeline import Timeline
 from streaming.errors import BadInputError
 from streaming.parse import parse_event, to_json
-from streaming.timestamps import to_iso
+from streaming.timestamps import HOUR_MS, to_iso
 
 _BLANK: tuple[object, ...] = (None, 0, -1, "NA", "-", "none", "no", [])
 _CHANCE = 1e-4
@@ -85,7 +85,15 @@ class Slates:
                 for row in rows:
                     self._findings.skip(row.file, row.line, f"in this row's impression, {error}")
             if number == self._count - 1 > 20:
-                self._findings.note("Every slate has one item. If that is wrong, pass --column impression=NAME.")
+                self._findings.note(
+                    "Every slate has one item. If that is wrong, pass --column impression=NAME, "
+                    "or --column ignore=NAME for a column that numbers the rows."
+                )
+            if abs((rows[0].at_ms or 0) - (rows[-1].at_ms or 0)) > HOUR_MS:
+                self._findings.note(
+                    "Some rows of one impression are hours apart. If its id names a list or a query, and not one "
+                    "showing of it, pass --column ignore=NAME."
+                )
 
     def close(self) -> None:
         self._sorter.close()

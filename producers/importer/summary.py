@@ -2,14 +2,19 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
+from typing import TYPE_CHECKING
 
 from producers.importer.findings import Findings, printable
 from producers.importer.joins import JoinSurvey
 from producers.importer.log import Log, Progress
+from producers.importer.timeline import KINDS
 from streaming.config import Duration
 from streaming.events import Click, Event, Impression, Item, User
 from streaming.schema import Fields
 from streaming.timestamps import to_iso
+
+if TYPE_CHECKING:  # reading a log needs no Kafka client
+    from producers.importer.sending import Delivery
 
 _FIELDS_SHOWN = 200
 _KINDS = {str: "text", bool: "boolean", float: "number", int: "number"}
@@ -40,6 +45,22 @@ def describe_findings(findings: Findings) -> Iterator[str]:
         yield f"skipped: {problem}"
     if more := findings.skipped - len(findings.problems):
         yield f"skipped: {more:,} more rows"
+
+
+def describe_delivery(delivery: "Delivery") -> Iterator[str]:
+    yield f"Sent      {count_events({kind: delivery.sent[kind] for kind in KINDS})}"
+    if delivery.known:
+        yield f"Known     {delivery.known:,} events, which earlier imports had sent"
+    if delivery.too_old:
+        yield (
+            f"Too old   {delivery.too_old:,} events were not sent: earlier imports covered their time, and those "
+            "receipts have been dropped; pass --resend-old if they are new"
+        )
+    if delivery.late_clicks:
+        yield (
+            f"Late      {count_events({Click: delivery.late_clicks})} on impressions that earlier imports had closed; "
+            "such clicks move profiles and item counters, and train no model"
+        )
 
 
 def describe_in_depth(log: Log, window: Duration, progress: Progress) -> list[str]:

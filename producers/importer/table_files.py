@@ -2,20 +2,24 @@
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain, islice
 from pathlib import Path
+from typing import Any
 
 from producers.importer import mind
-from producers.importer.cells import MISSING
+from producers.importer.cells import MISSING, has_two_readings, uses_decimal_commas
 from producers.importer.columns import Header
 from producers.importer.findings import UnreadableLogError, quoted
+from producers.importer.nested import Objects
 from producers.importer.records import Sink, Syntax, Table
 from streaming import limits
 from streaming.errors import BadInputError
 
 _HEADER_WITHIN = 30
+_SAMPLE_LINES = 500
 _PARQUET_ROWS = 20_000
 
 
@@ -29,7 +33,7 @@ class TableReader:
         """Read a text table, pausing now and then."""
         csv.field_size_limit(limits.EVENT_BYTES)
         lines = (line.lstrip("\ufeff") for line in iter(partial(text.readline, 2 * limits.EVENT_BYTES), ""))
-        head = list(islice(lines, _HEADER_WITHIN))
+        head = list(islice(lines, _SAMPLE_LINES))
         first = next((line for line in head if line.strip()), None)
         if first is None:
             return
@@ -37,11 +41,12 @@ class TableReader:
         table: Table | mind.Behaviors | mind.News
         if layout := mind.layout_of(first):
             table, names = layout(str(self._path), self._sink), [""] * layout.columns
-            reader = csv.reader(chain(head, lines), delimiter="\t", quoting=csv.QUOTE_NONE)
+            quotes = '"' if first.startswith('"') else None  # as published, its titles have stray ones
+            reader = csv.reader(chain(head, lines), delimiter="\t", quotechar=quotes)
         else:
-            above, delimiter, header = self._find_header(head, first)
+            above, delimiter, header = self._find_header(head[:_HEADER_WITHIN], first)
             self.line = above
-            table = self._table(header, "text with decimal commas" if delimiter == ";" else "text")
+            table = Table(self._path, header, self._sink, self._syntax(head[above:], delimiter, header))
             names = header.names
             reader = csv.reader(chain(head[above:], lines), delimiter=delimiter, skipinitialspace=True)
         findings = self._sink.findings
@@ -71,24 +76,42 @@ class TableReader:
         findings = self._sink.findings
         try:
             frame = pl.scan_parquet(self._path, glob=False, hive_partitioning=False)
-            table = self._table(Header(frame.collect_schema().names(), self._sink.choices), "typed")
+            schema = frame.collect_schema()
+            add = self._row_reader(schema.names(), nested=any(kind.is_nested() for kind in schema.dtypes()))
             frame = frame.with_columns(pl.col(pl.String).replace("", None))
             for batch in frame.collect_batches(chunk_size=_PARQUET_ROWS):
                 for row in batch.iter_rows():
                     self.line += 1
                     findings.rows += 1
                     try:
-                        table.add(row, self.line)
+                        add(row, self.line)
                     except (BadInputError, UnicodeError) as error:
                         findings.skip(str(self._path), self.line, error)
                 yield
         except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
             raise UnreadableLogError(f"not readable as Parquet: {str(error).splitlines()[0]}") from None
 
-    def _table(self, header: Header, syntax: Syntax) -> Table:
-        table = Table(self._path, header, syntax, self._sink)
-        self._sink.findings.note(f"Read {table.describe()}.")
-        return table
+    def _row_reader(self, names: list[str], *, nested: bool) -> Callable[[Sequence[Any], int], None]:
+        if not nested:
+            return Table(self._path, Header(names, self._sink.choices), self._sink).add
+        objects = Objects(self._path, self._sink)
+        return lambda row, line: objects.add(dict(zip(names, row, strict=True)), line)
+
+    def _syntax(self, lines: list[str], delimiter: str, header: Header) -> Syntax:
+        """Find the decimal mark from the first rows, and say how a number with two readings is read."""
+        columns = {field.column for field in header.fields} | {
+            header.roles.get(role) for role in ("value", "propensity")
+        }
+        texts: list[str] = []
+        with suppress(csv.Error):  # it is reported when the row is read
+            for row in csv.reader(lines, delimiter=delimiter):
+                texts += [cell.strip() for column, cell in enumerate(row) if column in columns]
+        commas = uses_decimal_commas(texts, semicolons=delimiter == ";")
+        if (commas or delimiter == ";") and (text := next(filter(has_two_readings, texts), None)):
+            self._sink.findings.note(
+                f"In numbers such as {text}, the decimal mark is taken to be {',' if commas else '.'}"
+            )
+        return "text with decimal commas" if commas else "text"
 
     def _find_header(self, head: list[str], first: str) -> tuple[int, str, Header]:
         """Return the line and delimiter under which the most columns are known. Titles may stand above it."""

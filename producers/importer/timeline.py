@@ -96,18 +96,23 @@ class Timeline:
     def rows(self, *, blobs: bool = True) -> Iterator[Rows]:
         return (rows.take(rows.firsts()) for rows in self._sorted.read(blobs=blobs))
 
+    def chunks(self, size: int) -> Iterator[Rows]:
+        for rows in self.rows():
+            for start in range(0, len(rows.blobs), size):
+                yield rows.take(slice(start, start + size))
+
     def decode(self, rows: Rows) -> list[Event]:
         majors = rows.keys[0]
         ranks = (majors & _KIND_MASK).tolist()
         events = [_DECODERS[rank](blob) for rank, blob in zip(ranks, rows.blobs.tolist(), strict=True)]
-        for index in np.flatnonzero(~_is_dated(majors)).tolist():
+        for index in np.flatnonzero(~is_dated(majors)).tolist():
             events[index].at_ms = self.last_ms if majors[index] >> KIND_BITS == _CLOSING else self.first_ms
         return events
 
     def may_hold(self, majors: NDArray[np.uint64]) -> NDArray[np.bool_]:
         """Mark the keys that are undated, or within the log's time."""
-        slots = majors >> KIND_BITS
-        return np.asarray(~_is_dated(majors) | ((slots >= self.first_ms + _DATED) & (slots <= self.last_ms + _DATED)))
+        times = times_of(majors)
+        return np.asarray(~is_dated(majors) | ((times >= self.first_ms) & (times <= self.last_ms)))
 
     def close(self) -> None:
         for sorter in (self._sorted, self._undated, self._loose):
@@ -121,7 +126,7 @@ class Timeline:
     def _place_undated(self) -> None:
         """Space activity a second apart if none of it has a time. Among dated activity it has no knowable place."""
         dated = any(
-            ((ranks_of(rows) >= _RANKS[Return]) & (ranks_of(rows) <= _RANKS[Click]) & _is_dated(rows.keys[0])).any()
+            ((ranks_of(rows) >= _RANKS[Return]) & (ranks_of(rows) <= _RANKS[Click]) & is_dated(rows.keys[0])).any()
             for rows in self.rows(blobs=False)
         )
         if not dated:
@@ -182,7 +187,7 @@ class Timeline:
                 self.counts[kind] += count
             slots = rows.keys[0] >> KIND_BITS
             history |= bool((slots == _HISTORY).any())
-            if len(times := slots[_is_dated(rows.keys[0])] - _DATED):
+            if len(times := slots[is_dated(rows.keys[0])] - _DATED):
                 span = [span[0] if span else int(times[0]), int(times[-1])]
         self.dated = bool(span)
         self.first_ms, self.last_ms = span or (self._now_ms, self._now_ms)
@@ -194,6 +199,21 @@ def ranks_of(rows: Rows) -> NDArray[np.intp]:
     return np.asarray(rows.keys[0] & _KIND_MASK, np.intp)
 
 
-def _is_dated(majors: NDArray[np.uint64]) -> NDArray[np.bool_]:
+def times_of(majors: NDArray[np.uint64]) -> NDArray[np.int64]:
+    """Return each key's time. Undated keys lie before and after all times."""
+    return (majors >> KIND_BITS).astype(np.int64) - _DATED
+
+
+def is_opening(majors: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    """Mark the undated items and users."""
+    return np.asarray(majors >> KIND_BITS == _OPENING)
+
+
+def is_closing(majors: NDArray[np.uint64]) -> NDArray[np.bool_]:
+    """Mark the undated removals and erasures."""
+    return np.asarray(majors >> KIND_BITS == _CLOSING)
+
+
+def is_dated(majors: NDArray[np.uint64]) -> NDArray[np.bool_]:
     slots = majors >> KIND_BITS
     return np.asarray((slots >= _DATED) & (slots < _CLOSING))

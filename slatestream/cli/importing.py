@@ -30,7 +30,8 @@ Columns = Annotated[
         "--column",
         metavar="ROLE=NAME",
         help="What a column means, as in user=visitor. Roles: event, user, item, items, impression, timestamp, "
-        "clicked, click_time, position, value, propensity, ignore, item.FIELD, context.FIELD. Repeatable.",
+        "clicked, click_time, position, value, propensity, ignore, item.FIELD, context.FIELD. "
+        "event.click=NAME (or .impression, .return, .ignore) says what an event name means. Repeatable.",
     ),
 ]
 DateFormat = Annotated[
@@ -71,7 +72,12 @@ def open_log(files: list[Path], columns: list[str] | None, date_format: str | No
 def import_logs(
     files: Annotated[list[Path], typer.Argument(metavar="FILE...", help="Logs, or folders of them.")],
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Say what was understood, and send nothing.")] = False,
-    wait: Annotated[bool, typer.Option(help="Wait until running joiners have taken the log in.")] = True,
+    wait: Annotated[
+        bool, typer.Option(help="Keep pace with running joiners, so that live events do not queue.")
+    ] = True,
+    resend_old: Annotated[
+        bool, typer.Option("--resend-old", help="Send events from the time whose receipts have been dropped.")
+    ] = False,
     columns: Columns = None,
     date_format: DateFormat = None,
     encoding: Encoding = "utf-8",
@@ -99,24 +105,22 @@ def import_logs(
             _say(lines)
         require_joins(log, config.join.window)
         if cluster:
-            _send(log, cluster, wait)
+            _send(log, cluster, wait, resend_old)
 
 
-def _send(log: "Log", cluster: "Cluster", wait: bool) -> None:
+def _send(log: "Log", cluster: "Cluster", wait: bool, resend_old: bool) -> None:
+    from producers.importer.pacing import Joiners
     from producers.importer.sending import send_log
-    from producers.importer.summary import count_events
-    from producers.importer.waiting import wait_for_joiners
+    from producers.importer.summary import describe_delivery
 
-    with progress_bar("Sending") as progress:
-        delivery = send_log(log, cluster, progress)
-    typer.echo(f"Sent      {count_events({kind: delivery.sent[kind] for kind in log.counts})}")
-    if delivery.known:
-        earlier = "an interrupted run" if delivery.resumed else "earlier imports"
-        typer.echo(f"Known     {delivery.known:,} events, which {earlier} had sent")
-    if wait and delivery.sent:
-        with progress_bar("Joining") as progress:
-            state = wait_for_joiners(cluster, progress)
-        typer.echo(_JOINERS[state])
+    with Joiners(cluster) as joiners:
+        with progress_bar("Sending") as progress:
+            delivery = send_log(log, cluster, progress, joiners.room if wait else lambda: None, resend_old=resend_old)
+        _say(describe_delivery(delivery))
+        if wait and delivery.sent:
+            with progress_bar("Joining") as progress:
+                state = joiners.wait(progress)
+            typer.echo(_JOINERS[state])
 
 
 def _say(lines: Iterable[str], *, err: bool = False) -> None:

@@ -36,6 +36,21 @@ ROWS = [
     "r2,7,2026-03-14 09:01:00,a,2,0,,tv",
 ]
 CSV = "\n".join([HEADER, *ROWS]) + "\n"
+NESTED = [
+    {
+        "request_id": name,
+        "user": {"id": user},
+        "ts": at_ms,
+        "context": {"device": device},
+        "items": [
+            {"id": item, "position": slot, "clicked": bool(value), "value": value} for item, slot, value in items
+        ],
+    }
+    for name, user, at_ms, device, items in [
+        ("r1", "007", T, "phone", [(BIG, 1, 2.5), ("a", 0, None)]),
+        ("r2", "7", T + 60_000, "tv", [(BIG, 0, None), ("a", 1, None)]),
+    ]
+]
 
 
 @pytest.fixture
@@ -68,6 +83,16 @@ SPELLINGS = {
     "log.tsv": CSV.replace(",", "\t"),
     "twice.csv": f"\ufeff{CSV}" * 2,
     "reversed.csv": "\r\n".join(["Weekly export", "", HEADER.upper(), *ROWS[::-1]]),
+    "old-mac.jsonl": JSONL.replace("\n", "\r"),
+    "old-mac.csv": CSV.replace("\n", "\r"),
+    "date-and-time.csv": CSV.replace("timestamp", "date,time").replace(" 09", ",09"),
+    "pandas.csv": "\n".join([f",{HEADER}", *(f"{n},{row}" for n, row in enumerate(ROWS))])
+    .replace(",1,2.5", ",True,2.5")
+    .replace(",0,,", ",False,,"),
+    "two-times.csv": CSV.replace("clicked", "clicked_at").replace(",1,2.5", f",{T},2.5").replace(",0,,", ",,,"),
+    "types.csv": CSV.replace("clicked", "type").replace(",1,2.5", ",impression,").replace(",0,,", ",impression,,")
+    + f"r1,007,{T},{BIG},2,click,2.5,phone",
+    "nested.jsonl": "\n".join(map(json.dumps, NESTED)),
     "german.csv": CSV.replace(",", ";").replace("2.5", "2,5").replace("2026-03-14", "14.03.2026"),
 }
 
@@ -83,9 +108,47 @@ def test_a_folder_of_parquet_parts_is_one_log(tmp_path):
     frame = pl.read_csv(CSV.encode(), schema_overrides=types, try_parse_dates=True)
     frame[:1].write_parquet(tmp_path / "part-0.parquet")
     frame[1:].write_parquet(tmp_path / "part-1.parquet")
-    (tmp_path / "_SUCCESS").touch()
+    for stray in ("_SUCCESS", "README.md", "manifest.json"):
+        (tmp_path / stray).write_text('{"entries": []}')
+    with read_log([tmp_path]) as log:
+        assert (list(log), log.findings.problems) == (EVENTS, [])
+
+
+def test_parquet_structs_and_lists_of_them_are_columns(tmp_path):
+    pl.DataFrame(NESTED).with_columns(pl.col("ts").cast(pl.Datetime("ms", "UTC"))).write_parquet(tmp_path / "a.parquet")
     with read_log([tmp_path]) as log:
         assert list(log) == EVENTS
+
+
+@pytest.mark.parametrize(
+    ("delimiter", "cells", "numbers"),
+    [
+        (",", ["(3.25)", "3.25-", "12%", '"$1,234"', "1.500"], [-3.25, -3.25, 0.12, 1234, 1.5]),
+        (";", ["12.000", "1.234,5", "1,500"], [12000, 1234.5, 1.5]),
+        ("\t", ["1,500", "0,25"], [1.5, 0.25]),
+        (";", ["1.500", "1,234", "0.25"], [1.5, 1234, 0.25]),
+    ],
+)
+def test_numbers_are_read_with_the_files_own_decimal_mark(read, delimiter, cells, numbers):
+    rows = [f"item{delimiter}price", *(f"i{n}{delimiter}{cell}" for n, cell in enumerate(cells))]
+    events, _ = read({"items.csv": "\n".join(rows)})
+    assert [event.fields["price"] for event in sorted(events, key=lambda event: event.item)] == numbers
+
+
+def test_analytics_events_are_known_by_name_and_others_can_be_named(read):
+    rows = ["page_view,,", "view_item_list,b,2", "view_item_list,a,1", "select_item,a,1", "Card Tapped,b,2"]
+    header = "event_timestamp,user_pseudo_id,event_name,item_id,item_list_index"
+    files = {"ga.csv": "\n".join([header, *(f"{T}000,1.2,{row}" for row in rows)])}
+    (shown, click), findings = read(files)
+    assert (shown.items, click.item) == (["a", "b"], "a")
+    assert [problem.line for problem in findings.problems] == [6]
+    (_, *clicks), findings = read(files, columns=["event.click=Card Tapped"])
+    assert ({click.item for click in clicks}, findings.problems) == ({"a", "b"}, [])
+
+
+def test_pandas_floats_and_rs_na_do_not_become_ids(read):
+    (shown, _), _ = read({"log.csv": f"request_id,user_id,item_id,clicked,ts,item_type_id\n1,NA,10.0,1,{T},3.0"})
+    assert (shown.user, shown.inline) == ("", {"10": {"item_type_id": "3"}})
 
 
 def test_metarank_rankings_and_interactions_are_impressions_and_clicks(read):
