@@ -3,6 +3,7 @@
 from consumers.joiner import Joiner
 from consumers.joiner.output import Changes, Joined
 from consumers.services.packing import OUTCOMES, TRANSITIONS, pack
+from streaming.codec import Codec
 from streaming.errors import BadInputError
 from streaming.events import Click, Event, Tick, routing_key
 from streaming.kafka.board import LEDGER
@@ -21,43 +22,69 @@ from streaming.wall_clock import now_ms
 _CHANGELOG: tuple[Topic, ...] = ("profiles", "state", "erasures")  # in the order of `Changes`
 _TICK_MS = 250
 
+OFFSET_KEY = b"offset"
+OFFSET = Codec("the joiner's offset", int)
+"""Kept in `state` too, since Kafka forgets a group's offsets after a week with no member, and keeps its events."""
+
 
 class SharedCatalogue:
-    """The one catalogue of all the joiners in a process."""
+    """The one catalogue of all the joiners in a process. It goes with the last, as it may hold an aborted batch."""
 
     def __init__(self, cluster: Cluster) -> None:
-        self.catalogue = Catalogue(cluster.config)
-        self.follower = Follower(
-            cluster, {"items": self.catalogue.apply_entry, "counters": self.catalogue.apply_counters}
-        )
+        self._cluster = cluster
+        self._users = 0
+
+    def acquire(self) -> Catalogue:
+        if not self._users:
+            catalogue = self._catalogue = Catalogue(self._cluster.config)
+            self.follower = Follower(
+                self._cluster, {"items": catalogue.apply_entry, "counters": catalogue.apply_counters}
+            )
+        self._users += 1
+        return self._catalogue
+
+    def release(self) -> None:
+        self._users -= 1
+        if not self._users:
+            self.follower.close()
+            del self._catalogue, self.follower
 
 
 class JoinerTask(Task):
     def __init__(self, cluster: Cluster, shared: SharedCatalogue, partition: int) -> None:
         self._cluster, self._shared, self._partition = cluster, shared, partition
-        self._joiner = Joiner(cluster.config, shared.catalogue, partition, cluster.partitions)
+        self._joiner = Joiner(cluster.config, shared.acquire(), partition, cluster.partitions)
         self._ticked_ms = 0
 
     def restore(self, committed: int | None) -> Restore:
         yield from self._shared.follower.catch_up_in_slices()
         lists = {self._cluster.name(topic): index for index, topic in enumerate(_CHANGELOG)}
+        offset = committed
         with Reader(self._cluster) as reader:
             for records in reader.scan(self._cluster.spans(*_CHANGELOG, partition=self._partition)):
                 changes = Changes([], [], [])
                 for record in records:
-                    changes[lists[record.topic() or ""]].append((record.key() or b"", record.value()))
+                    key, value = record.key() or b"", record.value()
+                    if key == OFFSET_KEY:
+                        offset = OFFSET.decode(value or b"")
+                    else:
+                        changes[lists[record.topic() or ""]].append((key, value))
                 self._joiner.restore(changes)
                 yield
         self._joiner.finish_restore()
         self.report = Ledger.total([self._joiner.ledger])
-        return committed
+        return offset
 
     def step(self, batch: Batch, writer: Writer) -> None:
         self._shared.follower.poll()
         if batch.records:
             self._join(batch.records, writer)
+            writer.write("state", OFFSET_KEY, OFFSET.encode(batch.offset), self._partition)
         elif not batch.lag:  # while behind, the log's own times move the clock, and a tick would only add to it
             self._tick_if_due(writer)
+
+    def close(self) -> None:
+        self._shared.release()
 
     def _join(self, records: list[Record], writer: Writer) -> None:
         arrivals: list[tuple[int, Event]] = []

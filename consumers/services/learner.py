@@ -36,7 +36,7 @@ class LearnerTask(TrainerTask):
         self._even_at = time.monotonic()
         self._news = True
         self._published_updates = -1
-        self._snapshots = Every(2)
+        self._snapshots, self._warnings = Every(2), Every(600)
         self.published_to = 0
 
     def save(self) -> bytes:
@@ -77,7 +77,8 @@ class LearnerTask(TrainerTask):
         if not busy:
             self._even_at = time.monotonic()
         elif time.monotonic() - self._even_at > _SHED_AFTER_S:
-            _log.warning("Transitions come faster than they can be trained on: training on a sample of them")
+            if self._warnings.due():
+                _log.warning("Transitions come faster than they can be trained on: training on a sample of them")
             self._learner.shed()
 
     def publish(self, batch: Batch, writer: Writer) -> None:

@@ -128,16 +128,20 @@ class TrainerTask(Task):
         return self.board.control.generations.get(self._name, 0)
 
     def _load_newest(self) -> Restore:
+        damaged = False
         for manifest in self.board.blobs.newest_first(self._name):
             if manifest.label.generation == self._generation:
                 try:
                     data = self.board.blobs.get(manifest)
                 except DamagedBlobError as error:
                     _log.error("%s; going back to the one before", error)
+                    damaged = True
                     continue
                 self.label = manifest.label
                 yield from self.load(data)
                 return manifest.label.offset
+        if damaged:  # to start afresh unasked would put a model that knows little on every gateway
+            raise StoredFormatError("all of its checkpoints are damaged")
         return None
 
     def _obey(self) -> None:

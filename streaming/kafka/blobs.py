@@ -70,7 +70,7 @@ class Manifest(Struct, frozen=True, kw_only=True):
         return [b"%b/%d" % (self.key, at) for at in range(0, self.size, _CHUNK_BYTES)]
 
 
-_manifests = Codec("a manifest", Manifest, checksum=True)
+manifests = Codec("a manifest", Manifest, checksum=True)
 
 
 class Blobs:
@@ -90,7 +90,7 @@ class Blobs:
         if value is None:
             self._known[kind].pop(int(number), None)
         else:
-            self._known[kind][int(number)] = _manifests.decode(value)
+            self._known[kind][int(number)] = manifests.decode(value)
 
     def newest_first(self, kind: Kind) -> list[Manifest]:
         return sorted(self._known[kind].values(), key=lambda manifest: -manifest.number)
@@ -114,7 +114,7 @@ class Blobs:
         chunks = [packed[at : at + _CHUNK_BYTES] for at in range(0, len(packed), _CHUNK_BYTES)]
         start, end = writer.place(manifest.topic, list(zip(manifest.chunk_keys, chunks, strict=True)))
         manifest = self._known[kind][manifest.number] = replace(manifest, start=start, end=end)
-        writer.write("manifests", manifest.key, _manifests.encode(manifest))
+        writer.write("manifests", manifest.key, manifests.encode(manifest))
         return manifest
 
     def remove(self, writer: Writer, manifest: Manifest) -> None:

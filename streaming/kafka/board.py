@@ -111,12 +111,16 @@ class Board:
         facts["verdict"] = verdict(facts)
         return facts
 
+    def pulse(self, service: Service, partition: int) -> Pulse:
+        at_ms, pulse = self._pulses.get(f"{service}/{partition}", (0, Pulse("down")))
+        return pulse if now_ms() - at_ms < SILENT_MS else Pulse("down", pulse.offset, pulse.lag)
+
     def drained(self, timeout_s: float = 10) -> bool:
         """Wait until every service has worked through all that is in `events` now, and say whether they did."""
         deadline = time.monotonic() + timeout_s
         for service, topic in INPUTS.items():
             for span in self._cluster.spans(topic):
-                while (pulse := self._pulse(service, span.partition)).state != "running" or pulse.offset < span.end:
+                while (pulse := self.pulse(service, span.partition)).state != "running" or pulse.offset < span.end:
                     if time.monotonic() > deadline:
                         return False
                     time.sleep(0.05)
@@ -149,19 +153,15 @@ class Board:
         else:
             self.model, self._loaded = fetched, manifest
 
-    def _pulse(self, service: Service, partition: int) -> Pulse:
-        at_ms, pulse = self._pulses.get(f"{service}/{partition}", (0, Pulse("down")))
-        return pulse if now_ms() - at_ms < SILENT_MS else Pulse("down", pulse.offset, pulse.lag)
-
     def _pulses_of(self, service: Service) -> list[Pulse]:
-        return [self._pulse(service, n) for n in range(self._cluster.partitions if service == "joiner" else 1)]
+        return [self.pulse(service, n) for n in range(self._cluster.partitions if service == "joiner" else 1)]
 
     def _service(self, service: Service) -> dict[str, Any]:
         parts = self._pulses_of(service)
         return {
             "state": min((pulse.state for pulse in parts), key=_WORST_FIRST.index),
             "lag": sum(pulse.lag for pulse in parts),
-            "standby": self._pulse(service, STANDBY).state == "standby",
+            "standby": self.pulse(service, STANDBY).state == "standby",
         }
 
     def _problems(self) -> list[str]:

@@ -41,7 +41,10 @@ class Cluster:
         self._admin = make_admin(self.kafka, self._errors.append)
         with explained("set up topics", self.kafka):
             metadata = self._connect()
-            if missing := self._missing(metadata):
+            missing = self._missing(metadata)
+            if create and "events" not in missing:
+                self._require_arrival_times()
+            if missing:
                 if not create:
                     raise SlatestreamError(
                         f"Kafka at {self.kafka.hosts} has no topic {self.name(missing[0])}; "
@@ -111,7 +114,6 @@ class Cluster:
         partitions = self.kafka.partitions
         if "events" not in missing:
             partitions = len(metadata.topics[self.name("events")].partitions)
-            self._require_arrival_times()
         replicas = min(3, len(metadata.brokers))
         settings = topic_settings(self.kafka)
         new = [

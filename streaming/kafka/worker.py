@@ -8,6 +8,7 @@ import logging
 import threading
 import time
 from abc import ABC, abstractmethod
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
@@ -139,22 +140,22 @@ class Worker:
         self._beat()
 
     def _sort(self, records: list[Record]) -> dict[int, Batch]:
-        """Records of a partition that has just been lost, or is not restored yet, are dropped here."""
+        """Drop records that were fetched twice, or whose partition has just been lost or is not restored yet."""
         by_partition: dict[int | None, list[Record]] = defaultdict(list)
         for record in records:
             by_partition[record.partition()].append(record)
         batches = {}
         for place in self._consumer.position(self._places()):
             slot = self._slots[place.partition]
+            fresh = by_partition[place.partition]
+            fresh = fresh[bisect_left(fresh, slot.offset, key=lambda record: record.offset() or 0) :]
             slot.offset = max(slot.offset, place.offset)  # a position is negative until the first record
             slot.end = max(slot.end, slot.offset, self._consumer.get_watermark_offsets(place, cached=True)[1])
-            batches[place.partition] = Batch(by_partition[place.partition], slot.offset, slot.end - slot.offset)
+            batches[place.partition] = Batch(fresh, slot.offset, slot.end - slot.offset)
         return batches
 
     def _commit(self, writer: Writer) -> None:
         if writer.open:
-            # Offsets go in even when only a timer fired: it is by them that the broker refuses a dropped member.
-            writer.add_offsets(self._consumer, self._places())
             writer.commit()
             self.observed.commits += 1
         self.observed.reports = {place.partition: self._slots[place.partition].task.report for place in self._places()}
@@ -173,6 +174,8 @@ class Worker:
             first, *_ = pool.map(lambda partition: Writer(self._cluster, f"{self._service}.{partition}"), names)
         for slot in self._slots.values():
             slot.fenced = True
+        # Offsets go in even when only a timer fired: it is by them that the broker refuses a dropped member.
+        first.track(self._consumer, self._places)
         return first
 
     def _restore_a_slice(self) -> None:
@@ -219,6 +222,7 @@ class Worker:
         self.observed.pulses = pulses
 
     def _on_assign(self, consumer: Consumer, places: list[TopicPartition]) -> None:
+        self._rewind()
         held = [TopicPartition(self._topic, place.partition, OFFSET_END) for place in places]
         consumer.incremental_assign(held)
         consumer.pause(held)
@@ -231,6 +235,12 @@ class Worker:
         """No transaction is open while polling, so there is nothing to commit, whether it is revoked or lost."""
         for place in places:
             self._drop(place.partition)
+        self._rewind()
+
+    def _rewind(self) -> None:
+        """A rebalance discards what was fetched ahead, and librdkafka goes back for it only if some had been read."""
+        for place in self._places():
+            self._consumer.seek(place)
 
     def _drop(self, partition: int) -> None:
         if slot := self._slots.pop(partition, None):

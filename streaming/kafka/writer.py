@@ -1,6 +1,7 @@
 """Writes that take effect together or not at all."""
 
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
@@ -9,6 +10,8 @@ from streaming.kafka.clients import TRANSACTION_S, make_producer
 from streaming.kafka.cluster import Cluster
 from streaming.kafka.topics import Topic
 from streaming.kafka.wire import Headers
+
+_REBALANCE_TRIES = 5
 
 
 class Writer:
@@ -29,7 +32,12 @@ class Writer:
         # With no connection yet, the search for the transaction's coordinator would wait half a second for a timer.
         self._producer.list_topics(cluster.name("events"), timeout=TRANSACTION_S)
         self._producer.init_transactions(2 * TRANSACTION_S)
+        self._input: tuple[Consumer, Callable[[], list[TopicPartition]]] | None = None
         self.open = False
+
+    def track(self, consumer: Consumer, offsets: Callable[[], list[TopicPartition]]) -> None:
+        """Put a group's progress into every transaction. The broker refuses that of a member it has dropped."""
+        self._input = consumer, offsets
 
     def write(
         self, topic: Topic, key: bytes | None, value: bytes | None, partition: int = 0, headers: Headers | None = None
@@ -61,10 +69,6 @@ class Writer:
             raise KafkaException(KafkaError(KafkaError._MSG_TIMED_OUT, f"{self._name(topic)} did not take every chunk"))
         return min(offsets), max(offsets) + 1
 
-    def add_offsets(self, consumer: Consumer, offsets: list[TopicPartition]) -> None:
-        """Put a group's progress into the transaction. The broker refuses that of a member it has dropped."""
-        self._producer.send_offsets_to_transaction(offsets, consumer.consumer_group_metadata(), TRANSACTION_S)
-
     def commit(self) -> None:
         if self.open:
             self._producer.commit_transaction(TRANSACTION_S)
@@ -82,3 +86,22 @@ class Writer:
         if not self.open:
             self._producer.begin_transaction()
             self.open = True
+            if self._input:
+                self._add_offsets(self._input[0], self._input[1]())
+
+    def _add_offsets(self, consumer: Consumer, offsets: list[TopicPartition]) -> None:
+        """The broker also refuses offsets that cross a rebalance. They go first, so that only they are sent again.
+
+        That is safe: a partition moves on only once its owner has polled and let go of it, or has been dropped.
+        """
+        for tries_left in reversed(range(_REBALANCE_TRIES)):
+            try:
+                membership = consumer.consumer_group_metadata()
+                return self._producer.send_offsets_to_transaction(offsets, membership, TRANSACTION_S)
+            except KafkaException as error:
+                if error.args[0].code() != KafkaError.ILLEGAL_GENERATION or not tries_left:
+                    raise
+            self._producer.abort_transaction(TRANSACTION_S)
+            time.sleep(0.05)
+            self._producer.begin_transaction()
+        return None
