@@ -33,6 +33,11 @@ class Position(Struct, array_like=True):
     blind_until_ms: int = -1
     cursors: tuple[Cursor, ...] = ()
 
+    def spoils(self, window: Window) -> bool:
+        """Say whether a window was open during an outage, or its slate was served in one and queued until after."""
+        served_in_it = window.arm is not None and 0 <= self.interrupted_ms <= window.at_ms < self.blind_until_ms
+        return served_in_it or window.opened_ms <= self.interrupted_ms
+
 
 class Timeline:
     def __init__(
@@ -121,7 +126,7 @@ class Timeline:
     def _close(self, window: Window, fate: Fate) -> None:
         following = self.windows.retire(window, self.context.now_ms)
         if fate == "learned":
-            fate = "outage" if window.opened_ms <= self.position.interrupted_ms else fate
+            fate = "outage" if self.position.spoils(window) else fate
             fate = fate if window.stamp else "sampled_out"
         fates = self._shared.ledger.fates
         fates["impression"][fate] += 1

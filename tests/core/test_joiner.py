@@ -179,6 +179,14 @@ def test_a_slate_whose_window_spans_an_outage_is_not_learned():
     assert fates(joiner, "impression") == {"outage": 1, "learned": 1}
 
 
+def test_a_slate_served_in_an_outage_and_logged_after_it_is_not_learned():
+    joiner = make()
+    queued = (ms(100), served(joiner, "r1", "a", 20, k=1)[1])
+    joiner.process([tick(0, signal="alive"), queued, *(tick(at_s, signal="alive") for at_s in range(100, 170, 5))])
+
+    assert fates(joiner, "impression") == {"outage": 1}
+
+
 def test_history_adds_to_a_live_user_s_counts_and_moves_nothing_else():
     joiner = make()
     joiner.process([shown("live", "a", 0)])

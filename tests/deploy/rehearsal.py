@@ -15,13 +15,14 @@ import yaml
 
 from streaming.kafka.jars import classpath, java
 from streaming.processes import Child
+from tests.programs import require
 
 ROOT = Path(__file__).parents[2]
 
 
 def run(*command, **options):
     """Run a program from the PATH and return its output. A failure shows what it said."""
-    assert shutil.which(command[0]), f"these tests need {command[0]} on the PATH"
+    require(command[0])
     done = subprocess.run(command, capture_output=True, text=True, check=False, **options)
     assert done.returncode == 0, done.stdout + done.stderr
     return done.stdout
