@@ -3,24 +3,15 @@
 import hmac
 from collections.abc import Collection
 from functools import lru_cache
-from ipaddress import ip_address
 
 from starlette.exceptions import HTTPException
 from starlette.types import Scope
 
-from streaming.config import GatewayConfig
-from streaming.errors import BadInputError
+from streaming.binding import is_loopback
 
 _NO_KEY = 'the API key is missing or wrong; send "Authorization: Bearer KEY"'
 _FOREIGN_HOST = "the Host header must be localhost or a loopback address, unless gateway.api_key is set"
 _FOREIGN_PAGE = "requests from other sites' pages are refused; call the gateway from your own server"
-
-
-def require_safe_binding(config: GatewayConfig) -> None:
-    if not config.api_key and not _is_loopback(config.host):
-        raise BadInputError(
-            f'gateway.host "{config.host}" can be reached from other machines; set gateway.api_key, or use 127.0.0.1'
-        )
 
 
 class Guard:
@@ -51,11 +42,4 @@ class Guard:
 @lru_cache(maxsize=64)
 def _names_this_machine(host: bytes) -> bool:
     name, colon, port = host.decode("latin-1").rpartition(":")
-    return _is_loopback((name if colon and port.isdigit() else name + colon + port).strip("[]"))
-
-
-def _is_loopback(name: str) -> bool:
-    try:
-        return ip_address(name).is_loopback
-    except ValueError:
-        return name.lower() == "localhost"
+    return is_loopback((name if colon and port.isdigit() else name + colon + port).strip("[]"))

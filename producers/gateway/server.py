@@ -15,7 +15,7 @@ import uvloop
 from producers.gateway.app import App
 from producers.gateway.backend import Backend
 from producers.gateway.erasures import Erasures
-from producers.gateway.guard import require_safe_binding
+from streaming.binding import require_safe_binding
 from streaming.config import Config, GatewayConfig
 from streaming.errors import SlatestreamError
 from streaming.kafka.board import Board

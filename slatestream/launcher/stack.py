@@ -15,6 +15,7 @@ from typing import Self
 from msgspec.structs import replace
 
 from slatestream.launcher.service import ORDERS_VARIABLE
+from streaming.binding import require_safe_binding
 from streaming.config import Config
 from streaming.errors import SlatestreamError
 from streaming.kafka.broker import Broker, with_hosts
@@ -69,6 +70,8 @@ class Stack:
         return {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
 
     def _start(self) -> None:
+        gateway = self.config.gateway
+        require_safe_binding(gateway)
         if threading.current_thread() is threading.main_thread():
             before = signal.signal(signal.SIGTERM, signal.default_int_handler)
             self._cleanup.callback(signal.signal, signal.SIGTERM, before)
@@ -77,7 +80,6 @@ class Stack:
             self._cleanup.callback(self._broker.stop)
             self.config = with_hosts(self.config, self._broker.hosts)
         self._cleanup.callback(self._stop_services)
-        gateway = self.config.gateway
         self.config = replace(self.config, gateway=replace(gateway, port=free_port(gateway.port, gateway.host)))
         self._ports = {"gateway": self.config.gateway.port} | {name: free_port() for name in _CONSUMERS}
         self._spawn("kernels")  # once, beside the broker's start, and not in four processes at the same time

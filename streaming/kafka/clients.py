@@ -98,6 +98,18 @@ def describe(error: Exception | KafkaError, kafka: KafkaConfig) -> str:
 
 
 @contextmanager
+def fatal_errors() -> Iterator[None]:
+    """Wrap a producer's calls that serve callbacks. One that runs after a fatal error buries it in a SystemError."""
+    try:
+        yield
+    except SystemError as error:
+        cause: BaseException | None = error
+        while isinstance(cause, SystemError):
+            cause = cause.__cause__
+        raise (cause if isinstance(cause, KafkaException) else error) from None
+
+
+@contextmanager
 def explained(action: str, kafka: KafkaConfig) -> Iterator[None]:
     """Turn the client's exceptions into one line that says what was being done."""
     try:

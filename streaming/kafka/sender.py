@@ -8,7 +8,7 @@ from contextlib import suppress
 from confluent_kafka import KafkaError, KafkaException, Message, Producer
 
 from streaming.events import Event, Tick
-from streaming.kafka.clients import KafkaDownError, describe, explained, make_producer
+from streaming.kafka.clients import KafkaDownError, describe, explained, fatal_errors, make_producer
 from streaming.kafka.cluster import Cluster
 from streaming.kafka.wire import is_broadcast, to_record
 
@@ -114,7 +114,8 @@ class Sender:
 
     def _poll(self) -> None:
         try:
-            self._producer.poll(0)
+            with fatal_errors():
+                self._producer.poll(0)
         except KafkaException as error:  # only a fatal one is raised, and it has failed all that was queued
             _log.error("Replacing the Kafka producer: %s", describe(error, self._cluster.kafka))
             self.lost += self.queued

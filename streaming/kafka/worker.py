@@ -140,7 +140,7 @@ class Worker:
         self._beat()
 
     def _sort(self, records: list[Record]) -> dict[int, Batch]:
-        """Drop records that were fetched twice, or whose partition has just been lost or is not restored yet."""
+        """Drop the records of a partition that is lost or not restored yet, and any that a rebalance fetched again."""
         by_partition: dict[int | None, list[Record]] = defaultdict(list)
         for record in records:
             by_partition[record.partition()].append(record)
@@ -222,7 +222,6 @@ class Worker:
         self.observed.pulses = pulses
 
     def _on_assign(self, consumer: Consumer, places: list[TopicPartition]) -> None:
-        self._rewind()
         held = [TopicPartition(self._topic, place.partition, OFFSET_END) for place in places]
         consumer.incremental_assign(held)
         consumer.pause(held)
@@ -235,12 +234,6 @@ class Worker:
         """No transaction is open while polling, so there is nothing to commit, whether it is revoked or lost."""
         for place in places:
             self._drop(place.partition)
-        self._rewind()
-
-    def _rewind(self) -> None:
-        """A rebalance discards what was fetched ahead, and librdkafka goes back for it only if some had been read."""
-        for place in self._places():
-            self._consumer.seek(place)
 
     def _drop(self, partition: int) -> None:
         if slot := self._slots.pop(partition, None):

@@ -6,7 +6,7 @@ from contextlib import suppress
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
-from streaming.kafka.clients import TRANSACTION_S, make_producer
+from streaming.kafka.clients import TRANSACTION_S, fatal_errors, make_producer
 from streaming.kafka.cluster import Cluster
 from streaming.kafka.topics import Topic
 from streaming.kafka.wire import Headers
@@ -47,12 +47,14 @@ class Writer:
             try:
                 return self._producer.produce(self._name(topic), value, key, partition, headers=headers)
             except BufferError:
-                self._producer.poll(0.05)
+                with fatal_errors():
+                    self._producer.poll(0.05)
 
     def write_all(self, topic: Topic, records: Iterable[tuple[bytes, bytes | None]], partition: int = 0) -> None:
         for key, value in records:
             self.write(topic, key, value, partition)
 
+    @fatal_errors()
     def place(self, topic: Topic, records: Sequence[tuple[bytes, bytes]]) -> tuple[int, int]:
         """Write records, wait for them, and return their first offset and the one after their last."""
         self._begin()
@@ -69,6 +71,7 @@ class Writer:
             raise KafkaException(KafkaError(KafkaError._MSG_TIMED_OUT, f"{self._name(topic)} did not take every chunk"))
         return min(offsets), max(offsets) + 1
 
+    @fatal_errors()
     def commit(self) -> None:
         if self.open:
             self._producer.commit_transaction(TRANSACTION_S)
@@ -78,7 +81,7 @@ class Writer:
         """Abort if Kafka still listens, so that readers need not wait for the timeout."""
         if self.open:
             self.open = False
-            with suppress(KafkaException):
+            with suppress(KafkaException), fatal_errors():
                 self._producer.abort_transaction(1)
             self._producer.purge()
 
@@ -89,6 +92,7 @@ class Writer:
             if self._input:
                 self._add_offsets(self._input[0], self._input[1]())
 
+    @fatal_errors()
     def _add_offsets(self, consumer: Consumer, offsets: list[TopicPartition]) -> None:
         """The broker also refuses offsets that cross a rebalance. They go first, so that only they are sent again.
 

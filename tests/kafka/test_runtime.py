@@ -2,6 +2,7 @@ import socket
 
 import numpy as np
 import pytest
+from confluent_kafka import KafkaException
 from confluent_kafka.admin import AdminClient, NewPartitions
 
 from streaming.errors import SlatestreamError
@@ -107,3 +108,13 @@ def test_recent_hourly_and_pinned_versions_are_kept():
     assert kept[-1].number == 3
     assert {version.at_ms // HOUR_MS for version in kept[:-1]} == set(range(DAY_MS // HOUR_MS, 8 * 24 + 1))
     assert len(kept) < 200
+
+
+def test_a_fenced_writer_fails_with_kafka_s_own_error(cluster):
+    fenced = Writer(cluster, "test")
+    fenced.place("models", [(b"first", b"1")])
+    Writer(cluster, "test")
+
+    with pytest.raises(KafkaException, match="FENCED"):
+        fenced.place("checkpoints", [(b"second", b"2")])
+    fenced.abandon()

@@ -9,7 +9,6 @@ import psutil
 from confluent_kafka import Producer
 
 from consumers.services.packing import OUTCOMES, RECORD_BYTES, pack
-from streaming.kafka.board import Board
 from streaming.kafka.dead_letters import read_dead_letters
 from streaming.records import Erasure, Outcome, OutcomeBatch
 
@@ -31,23 +30,12 @@ def produce(cluster, values):
     assert producer.flush(10) == 0
 
 
-def status(cluster):
-    with Board(cluster) as board:
-        board.catch_up()
-        return board.status()
-
-
-def counted_once(cluster, slates):
-    facts = status(cluster)
+def counted_once(status, slates):
+    facts = status()
     for kind in ("impression", "click"):
         assert facts["events"][kind] == {"received": 2 * slates, "waiting": 0, "learned": slates, "repeated": slates}
     assert (facts["pctr"]["slates"], facts["pctr"]["clicks"]) == (slates, slates)
     return facts
-
-
-def command(cluster, *words):
-    where = ["--kafka", cluster.kafka.hosts, "--set", f"kafka.prefix={cluster.kafka.prefix}"]
-    return subprocess.run([sys.executable, "-m", "slatestream", *words, *where], capture_output=True, text=True)
 
 
 def test_a_large_batch_is_cut_into_records_with_its_erasures_last():
@@ -60,11 +48,11 @@ def test_a_large_batch_is_cut_into_records_with_its_erasures_last():
     assert [part.erasures for part in parts] == [[]] * (len(parts) - 1) + [[Erasure(1, 2)]]
 
 
-def test_a_plain_producers_events_count_once_through_kills_and_a_restart(cluster, start_stack, eventually):
+def test_a_plain_producers_events_count_once_through_kills_and_a_restart(cluster, start_stack, status, eventually):
     stack = start_stack("join.window=3s")
-    eventually(lambda: status(cluster)["services"]["joiner"]["state"] == "running")
+    eventually(lambda: status()["services"]["joiner"]["state"] == "running")
     produce(cluster, [b"\xff not json", *traffic(0, 50), None, b'{"event":"click"}'])
-    facts = eventually(lambda: counted_once(cluster, 50))
+    facts = eventually(lambda: counted_once(status, 50))
 
     assert facts["events"]["invalid"]["dead_lettered"] == 3
     reasons = {letter.value: letter.reason for letter in read_dead_letters(cluster, 10)}
@@ -73,24 +61,24 @@ def test_a_plain_producers_events_count_once_through_kills_and_a_restart(cluster
     assert "slatestream_events_total{" in httpx.get(f"{stack.url}/metrics").text
 
     produce(cluster, traffic(50, 50))
-    eventually(lambda: status(cluster)["events"]["click"]["received"] == 200)
+    eventually(lambda: status()["events"]["click"]["received"] == 200)
     for name in ("joiner", "pctr"):
         os.kill(stack.pids[name], signal.SIGKILL)
-    eventually(lambda: counted_once(cluster, 100), timeout=90)
+    eventually(lambda: counted_once(status, 100), timeout=90)
 
     stack.__exit__()
     stack = start_stack("join.window=3s")
     assert httpx.get(f"{stack.url}/users/u3").json()["clicks"] == 5
-    eventually(lambda: status(cluster)["services"]["joiner"]["state"] == "running")
+    eventually(lambda: status()["services"]["joiner"]["state"] == "running")
     produce(cluster, traffic(100, 10))
-    eventually(lambda: counted_once(cluster, 110))
+    eventually(lambda: counted_once(status, 110))
 
 
-def test_a_rollback_holds_until_resume_and_training_goes_on_from_it(cluster, start_stack, eventually):
+def test_a_rollback_holds_until_resume_and_training_goes_on_from_it(cluster, start_stack, status, command, eventually):
     stack = start_stack("join.window=2s", "learner.half_life=0s")
 
     def serves(slates):
-        versions = json.loads(command(cluster, "models", "--json").stdout)
+        versions = json.loads(command("models", "--json").stdout)
         served = httpx.post(f"{stack.url}/rank", json={"items": ["a"], "defer": True}).json()["model"]
         return next((one["version"] for one in versions if (one["version"], one["slates"]) == (served, slates)), None)
 
@@ -99,17 +87,17 @@ def test_a_rollback_holds_until_resume_and_training_goes_on_from_it(cluster, sta
     produce(cluster, traffic(10, 20))
     eventually(lambda: serves(30))
 
-    assert "is not kept" in command(cluster, "rollback", "999").stderr
-    command(cluster, "rollback", str(good))
+    assert "is not kept" in command("rollback", "999").stderr
+    command("rollback", str(good))
     produce(cluster, traffic(30, 5))
-    eventually(lambda: status(cluster)["pctr"]["slates"] == 35)
+    eventually(lambda: status()["pctr"]["slates"] == 35)
     assert eventually(lambda: serves(10)) == good
 
-    command(cluster, "resume")
+    command("resume")
     produce(cluster, traffic(35, 7))
     eventually(lambda: serves(17))
 
-    command(cluster, "rollout", "--mode", "shadow")
+    command("rollout", "--mode", "shadow")
     eventually(lambda: httpx.post(f"{stack.url}/rank", json={"items": ["a"]}).json()["arm"] == "shadow")
 
 

@@ -1,0 +1,82 @@
+"""The worker and its writer, where a rebalance falls at the worst moment."""
+
+import threading
+import time
+from contextlib import ExitStack, closing
+from types import SimpleNamespace
+
+import pytest
+from confluent_kafka import KafkaException, TopicPartition
+
+from streaming.events import Return
+from streaming.kafka.bulk import BulkSender
+from streaming.kafka.clients import make_consumer
+from streaming.kafka.cluster import Cluster
+from streaming.kafka.follower import read_table
+from streaming.kafka.worker import Task, Worker
+from streaming.kafka.writer import Writer
+from streaming.settings import load_config
+from tests.services.conftest import working
+
+
+def member(cluster):
+    settings = {"group.id": f"{cluster.kafka.prefix}.joiner", "partition.assignment.strategy": "cooperative-sticky"}
+    consumer = make_consumer(cluster.kafka, {**settings, "heartbeat.interval.ms": 100})
+    consumer.subscribe([cluster.name("events")])
+    return closing(consumer)
+
+
+def test_a_commit_survives_a_rebalance_but_not_the_loss_of_its_membership(cluster, eventually):
+    place = [TopicPartition(cluster.name("events"), 0, 0)]
+    writer = Writer(cluster, "test")
+    with member(cluster) as first:
+        eventually(lambda: first.poll(0) or first.assignment())
+        stale = [first.consumer_group_metadata()]
+        with member(cluster) as second:
+            eventually(lambda: first.poll(0) or second.poll(0) or second.assignment())
+            dropped = second.consumer_group_metadata()
+
+            def membership():
+                return stale.pop() if stale else first.consumer_group_metadata()
+
+            writer.track(SimpleNamespace(consumer_group_metadata=membership), lambda: place)
+            writer.write("imports", b"crossed", b"1")
+            writer.commit()
+
+        writer.track(SimpleNamespace(consumer_group_metadata=lambda: dropped), lambda: place)
+        with pytest.raises(KafkaException, match="UNKNOWN_MEMBER_ID"):
+            writer.write("imports", b"dropped", b"1")
+        writer.abandon()
+
+    assert not stale
+    assert read_table(cluster, "imports") == {b"crossed": b"1"}
+
+
+def test_a_rebalance_before_a_partition_s_first_record_skips_none(kafka_config, eventually):
+    cluster = Cluster(load_config(kafka_config, overrides=["kafka.partitions=4"]))
+    with BulkSender(cluster) as bulk:
+        for number in range(40):
+            bulk.send(Return(user=f"u{number}"))
+    read, restored, held = [], [], threading.Event()
+
+    class Reading(Task):
+        def restore(self, committed):
+            restored.append(self)
+            if len(restored) == 4:  # the other partitions' records are now being fetched, and nobody reads them
+                held.set()
+                time.sleep(3)  # a few heartbeats: nothing shows when the client has taken in the rebalance
+            yield
+            return committed
+
+        def step(self, batch, writer):
+            read.extend(record.key() for record in batch.records)
+            if batch.records:
+                writer.write("imports", b"read", b"1")
+
+    with ExitStack() as running:
+        running.enter_context(working(Worker(cluster, "joiner", lambda _: Reading(), batch=100)))
+        assert held.wait(30)
+        running.enter_context(working(Worker(cluster, "joiner", lambda _: Reading(), batch=100)))
+        eventually(lambda: len(read) >= 40, timeout=20)
+
+    assert sorted(read) == sorted(b"u%d" % number for number in range(40))
