@@ -105,8 +105,7 @@ class Learner:
         self._progress.owed = 0.0
 
     def snapshot(self) -> QNetwork:
-        served = self._networks.served
-        return structs.replace(served, weights=served.weights.copy(), columns=served.columns.copy())
+        return self._networks.served.copy()
 
     def adopt(self, q: QNetwork | None) -> None:
         """Go on from an earlier network, or from none."""

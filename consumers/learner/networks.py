@@ -18,7 +18,8 @@ _ACTIVE_INPUTS = 50  # about how many first-layer inputs are not zero
 
 class Networks:
     def __init__(self, online: QNetwork, label: Floats, served: Floats) -> None:
-        self.online, self.label_weights, self.served_weights = online, label, served
+        self.online = online.copy()
+        self.label_weights, self.served_weights = online.copy(label).weights, online.copy(served).weights
 
     @classmethod
     def new(cls, config: LearnerConfig, rng: np.random.Generator) -> Self:
@@ -32,8 +33,7 @@ class Networks:
 
     @classmethod
     def of(cls, network: QNetwork) -> Self:
-        online = structs.replace(network, weights=network.weights.copy(), columns=network.columns.copy())
-        return cls(online, network.weights.copy(), network.weights.copy())
+        return cls(network, network.weights, network.weights)
 
     @property
     def label(self) -> QNetwork:

@@ -13,16 +13,18 @@ from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Struct, structs
 from numpy.typing import NDArray
 
 from streaming.config import LearnerConfig
 from streaming.features.expand import Features
-from streaming.jit import Floats, Ints, Words, kernel, step
+from streaming.jit import Floats, Ints, Words, index, kernel, step
 from streaming.models.arrays import Arrays, load_arrays, save_arrays
 
 STATE_INPUTS, ITEM_INPUTS = 160, 144
 SLOT_SHIFT = 16
+_LINE = 16  # weights in a cache line
+_PASS = 8  # rows of a matrix added in one pass over the output
 Columns = NDArray[np.int16]
 """The feature schema: for the top 16 bits of a feature's key, its input column or -1."""
 
@@ -65,6 +67,17 @@ class QNetwork(Struct, kw_only=True):
             scale=1.0,
         )
 
+    def copy(self, weights: Floats | None = None) -> Self:
+        """Return a network that shares nothing with this one, with these weights if any are given.
+
+        L's weights are made to start on a cache line, which takes a fifth off the forward pass.
+        """
+        spare = np.empty(len(self.weights) + _LINE, np.float32)
+        start = -(spare.ctypes.data // 4 + _size_of_v(tuple(self.hidden.tolist()))) % _LINE
+        own = spare[start : start + len(self.weights)]
+        own[:] = self.weights if weights is None else weights
+        return structs.replace(self, weights=own, columns=self.columns.copy())
+
     def fits(self, config: LearnerConfig) -> bool:
         return tuple(self.hidden) == config.hidden and self.dueling == config.dueling
 
@@ -75,7 +88,9 @@ class QNetwork(Struct, kw_only=True):
 
     def change(self, seed: int, alpha: float) -> Floats:
         """Return a challenger's ΔW = α · U(−1, 1) · W, over L's weights."""
-        return np.float32(alpha) * _noise(seed, tuple(self.hidden.tolist())) * self.weights
+        change = np.float32(alpha) * _noise(seed, len(self.weights)) * self.weights
+        change[: _size_of_v(tuple(self.hidden.tolist()))] = 0
+        return change
 
     def to_bytes(self) -> bytes:
         numbers = np.array([self.dueling, self.scale, self.updates, self.challenger], np.float64)
@@ -86,15 +101,20 @@ class QNetwork(Struct, kw_only=True):
     def from_bytes(cls, data: bytes) -> Self:
         arrays = load_arrays("the Q network", data)
         dueling, scale, updates, challenger = arrays.pop("numbers").tolist()
-        return cls(dueling=bool(dueling), scale=scale, updates=int(updates), challenger=int(challenger), **arrays)
+        return cls(
+            dueling=bool(dueling), scale=scale, updates=int(updates), challenger=int(challenger), **arrays
+        ).copy()
+
+
+@lru_cache
+def _size_of_v(hidden: tuple[int, ...]) -> int:
+    shapes = layer_shapes(hidden)
+    return sum(map(math.prod, shapes[: len(shapes) // 2]))
 
 
 @lru_cache(maxsize=2)
-def _noise(seed: int, hidden: tuple[int, ...]) -> Floats:
-    sizes = list(map(math.prod, layer_shapes(hidden)))
-    noise = 2 * np.random.default_rng(seed).random(sum(sizes), np.float32) - 1
-    noise[: sum(sizes[: len(sizes) // 2])] = 0
-    return noise
+def _noise(seed: int, size: int) -> Floats:
+    return 2 * np.random.default_rng(seed).random(size, np.float32) - 1
 
 
 @kernel
@@ -120,8 +140,8 @@ def _evaluate(
     v_upper, l_upper = v_net[(STATE_INPUTS + 1) * width :], l_net[(STATE_INPUTS + ITEM_INPUTS + 1) * width :]
     v_bias, l_bias = v_net[STATE_INPUTS * width :], l_net[(STATE_INPUTS + ITEM_INPUTS) * width :]
     direct = weights[-ITEM_INPUTS:]
-    sums, picked = np.empty((4, widest), np.float32), np.empty(widest + 4, np.int64)
-    shared, units, inputs = sums[2, :width], sums[0, :width], np.empty(widest + 4, np.float32)
+    sums, picked = np.empty((4, widest), np.float32), np.empty(widest + _PASS, np.int64)
+    shared, units, inputs = sums[2, :width], sums[0, :width], np.empty(widest + _PASS, np.float32)
     for slate in range(len(slates) - 1):
         state = slates[slate]
         count = _gather(columns, keys, values, rows[state], rows[state + 1], False, picked, inputs)
@@ -151,7 +171,7 @@ def _gather(
     count, own_keys, own_values = 0, keys[start:end], values[start:end]
     for f in range(len(own_keys)):
         picked[count], inputs[count] = columns[own_keys[f] >> SLOT_SHIFT], own_values[f]
-        count += (picked[count] >= 0) & ((picked[count] >= STATE_INPUTS) == is_item) & (count < len(picked) - 5)
+        count += (picked[count] >= 0) & ((picked[count] >= STATE_INPUTS) == is_item) & (count < len(picked) - _PASS - 1)
     return count
 
 
@@ -161,14 +181,17 @@ def _affine(matrix: Floats, bias: Floats, picked: Ints, inputs: Floats, count: i
     width = len(out)
     for unit in range(width):
         out[unit] = bias[unit]
-    for j in range(count, count + 3):
+    for j in range(count, count + _PASS - 1):
         picked[j], inputs[j] = 0, 0.0
-    for j in range(0, count, 4):
-        a, b = matrix[picked[j] * width :], matrix[picked[j + 1] * width :]
-        c, d = matrix[picked[j + 2] * width :], matrix[picked[j + 3] * width :]
-        w, x, y, z = inputs[j], inputs[j + 1], inputs[j + 2], inputs[j + 3]
-        for unit in range(width):
-            out[unit] += w * a[unit] + x * b[unit] + y * c[unit] + z * d[unit]
+    for j in range(0, count, _PASS):
+        p, x = picked[j : j + _PASS], inputs[j : j + _PASS]
+        a, b, c, d = index(p[0] * width), index(p[1] * width), index(p[2] * width), index(p[3] * width)
+        e, f, g, h = index(p[4] * width), index(p[5] * width), index(p[6] * width), index(p[7] * width)
+        xa, xb, xc, xd, xe, xf, xg, xh = x[0], x[1], x[2], x[3], x[4], x[5], x[6], x[7]
+        for unit in range(index(width)):
+            first = xa * matrix[a + unit] + xb * matrix[b + unit] + xc * matrix[c + unit] + xd * matrix[d + unit]
+            rest = xe * matrix[e + unit] + xf * matrix[f + unit] + xg * matrix[g + unit] + xh * matrix[h + unit]
+            out[unit] += first + rest
 
 
 @step
@@ -178,7 +201,7 @@ def _finish(upper: Floats, hidden: Ints, sums: Floats, picked: Ints, inputs: Flo
     for layer in range(1, len(hidden)):
         below, count = sums[(layer - 1) & 1], 0
         for unit in range(hidden[layer - 1]):
-            picked[count], inputs[count] = unit, below[unit]
+            picked[index(count)], inputs[index(count)] = unit, below[unit]
             count += below[unit] > 0
         size = hidden[layer - 1] * hidden[layer]
         _affine(upper[at:], upper[at + size :], picked, inputs, count, sums[layer & 1, : hidden[layer]])

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import msgspec
 import numpy as np
-from msgspec import Struct, structs
+from msgspec import Struct
 
 from streaming.config import Config
 from streaming.events import Arm, Decision, Impression, RankRequest
@@ -77,6 +77,8 @@ class Ranker:
         """κ: the size of the noise with which a challenger favours new items."""
         self.generator = Generator(catalogue, profiles, config.candidates.count)
         self._config, self._profiles, self._catalogue = config, profiles, catalogue
+        self._rival: tuple[object, int, QNetwork | None] = None, 0, None
+        """The latest challenger, after the network and seed that it was made from."""
         self._optimiser = OPTIMISERS[config.learner.serve_slates]
 
     def rank(self, request: RankRequest, now_ms: int) -> tuple[Slate, Impression]:
@@ -222,8 +224,11 @@ class Ranker:
         each_impression = settings.method == "duels-per-impression"
         if q is not None and trust and (each_impression or rng.random() < _Q_DUEL_SHARE):
             seed = rng.getrandbits(48) + 1 if each_impression else q.challenger
-            rival = structs.replace(q, weights=q.weights + q.change(seed, settings.alpha))
-            challenger = best(scored.appeal, self._blend(scored, self._long_term(rival, scored, shortlist), trust))
+            if self._rival[0] is not q or self._rival[1] != seed:
+                self._rival = q, seed, q.copy(q.weights + q.change(seed, settings.alpha))
+            challenger = best(
+                scored.appeal, self._blend(scored, self._long_term(self._rival[2], scored, shortlist), trust)
+            )
             return (
                 _Choice(champion) if challenger == champion else _Choice(*interleave(champion, challenger, rng), seed)
             )
