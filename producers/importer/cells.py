@@ -69,12 +69,12 @@ def read_category(value: str | float) -> str | None:
 
 
 def read_number(value: Any, what: str, *, decimal_comma: bool = False) -> float | None:
-    number = _to_number(value, decimal_comma) if isinstance(value, str) else value
-    if value is None or value == "NA" or number != number:
+    if value is None or value == "NA" or value != value:
         return None
+    number = _to_number(value, decimal_comma) if isinstance(value, str) else value
     if isinstance(number, timedelta):
         return number.total_seconds()
-    if not isinstance(number, int | float | Decimal) or not -(10**300) < number < 10**300:
+    if not isinstance(number, (float, int, Decimal)) or not -(10**300) < number < 10**300:
         raise BadInputError(f"{what} {quoted(value)} is not a number")
     return float(number)
 
@@ -175,6 +175,8 @@ def _to_number(text: str, decimal_comma: bool) -> float | None:
     >>> [_to_number(text, False) for text in ["$1,234.5", "(3.25)", "3.25-", "12%", "2,5", "1.234", "555-12"]]
     [1234.5, -3.25, -3.25, 0.12, 2.5, 1.234, None]
     """
+    if not decimal_comma and _PLAIN.fullmatch(text):
+        return float(text)
     text, scale = text.replace("\u2212", "-").strip(_UNITS), 1
     if text.endswith("-") or text[:1] + text[-1:] == "()":
         text, scale = (text[:-1] if text[-1] == "-" else text[1:-1]).strip(_UNITS), -1

@@ -17,7 +17,7 @@ PATIENCE_S = 60
 """How long the joiners may make no headway."""
 LEAD_S = 1.0
 """How much of the joiners' time may be queued. They report every half second, so less would leave them idle."""
-FIRST_LEAD = 2_000
+FIRST_LEAD = 1_000
 """The records that may be queued while the joiners' speed is unknown."""
 
 _SPEED_OVER_S = 3

@@ -54,6 +54,7 @@ class Receipts:
             follower.catch_up()
         self._unread = self._sorter.read(blobs=False)
         self._near: Keys = np.hstack([np.empty((2, 0), np.uint64), *self._snapshot.values()])
+        self._near_sums = np.sort(self._near.sum(axis=0))
 
     def __enter__(self) -> Self:
         return self
@@ -78,11 +79,15 @@ class Receipts:
     def known(self, keys: Keys) -> NDArray[np.bool_]:
         """Mark the events that were sent before. Batches must come in the log's order."""
         first, last = keys[0, 0], keys[0, -1]
-        parts = [self._near[:, self._near[0] >= first]]
+        parts = [self._near]
         while not (parts[-1].size and parts[-1][0, -1] > last) and (rows := next(self._unread, None)):
             parts.append(rows.keys[:, rows.keys[0] >= first])
-        self._near = np.hstack(parts)
-        return np.isin(keys[0] + keys[1], self._near[0] + self._near[1])
+        if len(parts) > 1:
+            near = np.hstack(parts)
+            self._near = near[:, near[0] >= first]
+            self._near_sums = np.sort(self._near.sum(axis=0))
+        sums = keys.sum(axis=0)
+        return np.asarray(self._near_sums.searchsorted(sums) < self._near_sums.searchsorted(sums, "right"))
 
     def forgotten(self, keys: Keys) -> NDArray[np.bool_]:
         """Mark the events from the time whose receipts have been dropped."""

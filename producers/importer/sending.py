@@ -4,8 +4,9 @@ A transaction holds some events, a tick and their receipt. So an import that is 
 receipt, and the next run of the same log takes up the same clock where it stopped.
 """
 
+import math
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import compress
 
@@ -13,13 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from producers.importer.log import Log, Progress
-from producers.importer.receipts import Note, Receipts
-from producers.importer.timeline import KINDS, ranks_of
+from producers.importer.receipts import Keys, Note, Receipts
 from streaming.events import Click, Event, Impression, Item, Tick
 from streaming.kafka.bulk import BulkSender
 from streaming.kafka.cluster import Cluster
 
-CHUNK_EVENTS = 20_000
+CHUNK_EVENTS = 500
+"""So few that they stay in the CPU's cache from decoding to sending."""
+TRANSACTION_EVENTS = 20_000
 _CLOSED_KEPT = 250_000
 
 Room = Callable[[], int | None]
@@ -48,42 +50,38 @@ def send_log(
     """Send what earlier imports have not. `progress` and `room` are called between transactions, and may block."""
     delivery, done = Delivery(), 0
     closed: OrderedDict[tuple[str, str], None] = OrderedDict()
+    chunks = log.timeline.chunks(CHUNK_EVENTS)
     # The sender comes first: making it aborts what a killed import left open, so the receipts are final.
     with BulkSender(cluster) as bulk, Receipts(cluster, log.timeline) as receipts:
         resumed = receipts.unfinished  # then the earlier run's windows are still open
-        for rows in log.timeline.chunks(CHUNK_EVENTS):
-            events = log.timeline.decode(rows)
-            keys = receipts.identify(rows, events)
-            known = receipts.known(keys)
-            new = ~known if resend_old else ~known & ~receipts.forgotten(keys)
-            delivery.known += int(known.sum())
-            delivery.too_old += int((~known & ~new).sum())
-            if not resumed and (closed or known.any()):
-                delivery.late_clicks += _count_late_clicks(events, new, closed)
-            records = np.where(ranks_of(rows) == KINDS.index(Item), cluster.partitions, 1) * new
-            for part in _parts(records, room):
-                sent = list(compress(events[part], new[part].tolist()))
-                if sent:
-                    _send(bulk, [*sent, Tick(at_ms=sent[-1].at_ms)], receipts.clock)
-                _commit(bulk, receipts.record(keys[:, part], new[part]))
-                delivery.sent.update(map(type, sent))
-                progress(done + part.stop, log.total)
-            done += len(events)
+        while done < log.total:
+            spare, stop, last = room() or math.inf, done + TRANSACTION_EVENTS, None
+            seen: list[tuple[Keys, NDArray[np.bool_]]] = []
+            while spare > 0 and done < stop and (rows := next(chunks, None)):
+                events = log.timeline.decode(rows)
+                keys = receipts.identify(rows, events)
+                known = receipts.known(keys)
+                new = ~known if resend_old else ~known & ~receipts.forgotten(keys)
+                if sent := list(compress(events, new.tolist())):
+                    _send(bulk, sent, receipts.clock)
+                    last = sent[-1]
+                kinds = Counter(map(type, sent))
+                spare -= len(sent) + kinds[Item] * (cluster.partitions - 1)  # an item goes to every partition
+                done += len(events)
+                seen.append((keys, new))
+                delivery.sent += kinds
+                delivery.known += int(known.sum())
+                delivery.too_old += int((~known & ~new).sum())
+                if not resumed and (closed or known.any()):
+                    delivery.late_clicks += _count_late_clicks(events, new, closed)
+            if last is not None:
+                _send(bulk, [Tick(at_ms=last.at_ms)], receipts.clock)
+            _commit(bulk, receipts.record(*map(np.hstack, zip(*seen, strict=True))))
+            progress(done, log.total)
         if receipts.unfinished:
             _send(bulk, [Tick(at_ms=log.last_ms, signal="end")], receipts.clock)
             _commit(bulk, receipts.finish())
     return delivery
-
-
-def _parts(records: NDArray[np.int64], room: Room) -> Iterator[slice]:
-    """Cut events, which take this many records each, into runs for which there is room."""
-    start = 0
-    while start < len(records):
-        allowed = room() if records[start:].any() else None
-        fitting = len(records) if allowed is None else int(records[start:].cumsum().searchsorted(allowed, "right"))
-        stop = min(start + max(fitting, 1), len(records))
-        yield slice(start, stop)
-        start = stop
 
 
 def _send(bulk: BulkSender, events: list[Event], clock: str) -> None:

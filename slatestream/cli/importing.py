@@ -1,5 +1,6 @@
 """`slatestream import`, and the options with which any command reads a log."""
 
+import gc
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -95,6 +96,7 @@ def import_logs(
     from streaming.kafka.broker import attach
     from streaming.kafka.cluster import Cluster
 
+    gc.set_threshold(200_000)  # events hold lists, and make no cycles
     config = settings(config_file, overrides, kafka=kafka)
     cluster = None if dry_run else Cluster(attach(config, data))  # before reading, which may take minutes
     with open_log(files, columns, date_format, encoding) as log:

@@ -68,6 +68,7 @@ def test_undated_fields_can_go_back_and_an_undated_erasure_holds_in_each_log(clu
 def test_receipts_are_bounded_and_the_time_they_covered_stays_sent(cluster, tmp_path, monkeypatch):
     monkeypatch.setattr(receipts, "KEPT_EVENTS", 20)
     monkeypatch.setattr(sending, "CHUNK_EVENTS", 7)
+    monkeypatch.setattr(sending, "TRANSACTION_EVENTS", 7)
     send(write_log(tmp_path / "a.jsonl", range(30)), cluster)
     kept = [value for key, value in read_table(cluster, "imports").items() if key.startswith(b"sent/")]
     assert sum(len(value) // 16 for value in kept) == 19
@@ -79,7 +80,8 @@ def test_receipts_are_bounded_and_the_time_they_covered_stays_sent(cluster, tmp_
 
 
 def test_an_interrupted_import_resumes_its_clock(cluster, tmp_path, monkeypatch):
-    monkeypatch.setattr(sending, "CHUNK_EVENTS", 10)
+    monkeypatch.setattr(sending, "CHUNK_EVENTS", 5)
+    monkeypatch.setattr(sending, "TRANSACTION_EVENTS", 10)
     path = write_log(tmp_path / "a.jsonl", range(20))
 
     def interrupt(done, total):
@@ -114,6 +116,7 @@ def test_an_import_waits_only_for_joiners_that_are_running(cluster, tmp_path):
 
 
 def test_an_import_stays_a_short_way_ahead_of_the_joiners(cluster, tmp_path, monkeypatch):
+    monkeypatch.setattr(sending, "CHUNK_EVENTS", 5)
     monkeypatch.setattr(pacing, "FIRST_LEAD", 100)
     monkeypatch.setattr(pacing, "PATIENCE_S", 1)
     joiner, path, rooms = PulseSender(cluster, "joiner"), write_log(tmp_path / "a.jsonl", range(500)), []
