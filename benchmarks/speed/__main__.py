@@ -43,7 +43,8 @@ def main(
         # A process for each row, so that none inherits another's heap, threads or libraries.
         with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as pool:
             outcome = pool.submit(measure, row, scale, ranklens)
-        if error := outcome.exception():
+            error = outcome.exception()
+        if error:
             traceback.print_exception(error.__cause__ or error)
             failed = True
             continue

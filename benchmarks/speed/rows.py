@@ -8,15 +8,14 @@ from benchmarks.speed.timing import Figures
 from benchmarks.speed.trial import Trial
 from benchmarks.speed.workload import VARIANTS, Workload
 
-_REQUESTS = ("standard", "trusted", "20", "500", "inline", "large", "ranklens")
 _PATHS = {
-    "rank": _REQUESTS,
+    "rank": ("standard", "trusted", "20", "500", "inline", "large", "ranklens"),
     "latency": ("standard",),
     "pipeline": ("standard", "stamped", "inline", "large", "ranklens"),
     "learner": ("standard",),
     "backtest": ("standard", "ranklens"),
     "intake": ("standard",),
-    "engine": _REQUESTS,
+    "engine": ("standard", "20", "500", "ranklens"),
     "freshness": ("standard",),
     "start": ("standard",),
     "scaling": ("standard",),

@@ -144,7 +144,11 @@ def _recorded(path: Path) -> tuple[list[Body], Iterator[Showing]]:
     def again(event: Body, key: str, lap: int) -> Body:
         return {**event, key: f"{event[key]}-{lap}", "timestamp": event["timestamp"] + lap * span_ms}
 
-    return [event for event in events if event["event"] == "item"], (
+    # Items that the log shows but never describes are listed with no fields, so that no peer needs a second path.
+    shown = [_id(item) for impression, _ in showings.values() for item in impression["items"]]
+    catalogue = {item: {"event": "item", "item": item, "timestamp": events[0]["timestamp"]} for item in shown}
+    catalogue |= {event["item"]: event for event in events if event["event"] == "item"}
+    return list(catalogue.values()), (
         Showing(again(impression, "id", lap), [again(click, "impression", lap) for click in clicks])
         for lap in count()
         for impression, clicks in showings.values()
