@@ -112,7 +112,7 @@ class Sorter:
     def _spill(self) -> None:
         if not self._blobs:
             return
-        run = Rows(np.array(self._keys, np.uint64).reshape(-1, 2).T, np.array(self._blobs, object)).in_order()
+        run = Rows(np.fromiter(self._keys, np.uint64).reshape(-1, 2).T, np.fromiter(self._blobs, object)).in_order()
         step = len(self._blobs) * RUN_BYTES // ((RUN_BYTES - self._room) * _BLOCKS_PER_RUN) + 1
         self._keys, self._blobs, self._room = [], [], RUN_BYTES
         compress = zstandard.ZstdCompressor(level=-1).compress
@@ -129,7 +129,7 @@ class Sorter:
         keys = np.frombuffer(data, np.uint64, 2 * block.rows).reshape(2, -1)
         if not blobs:
             return Rows(keys, np.empty(block.rows, object))
-        return Rows(keys, np.array(_decode_blobs(zstandard.decompress(data[key_bytes:])), object))
+        return Rows(keys, np.fromiter(_decode_blobs(zstandard.decompress(data[key_bytes:])), object, block.rows))
 
 
 def count_before(keys: NDArray[np.uint64], key: tuple[int, int]) -> int:
