@@ -78,6 +78,8 @@ def _scaling(result: Result) -> str:
 
 def _setup(results: Results) -> str:
     stored = [results[row] for row in ROWS if row in results]
+    if not stored:
+        return "No row has been measured yet."
     lines = []
     for setup in dict.fromkeys(result.setup for result in stored):
         rows = [result.row for result in stored if result.setup == setup]
