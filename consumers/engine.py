@@ -2,17 +2,18 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from datetime import datetime
 from pathlib import Path
 from typing import Any, Self
 
 import msgspec
 import zstandard
 
-from consumers.clock import Clock
+from consumers.clock import Arrival, Arrivals, Clock
 from consumers.loop import Loop
 from consumers.pctr.classifier import Classifier
 from streaming.errors import BadInputError, StoredFormatError
-from streaming.events import Erase, Event, Tick
+from streaming.events import Erase, Tick, routing_key
 from streaming.models.arrays import load_arrays, save_arrays
 from streaming.parse import parse_event, parse_request, to_json
 from streaming.settings import ConfigSource, as_dict, load_config
@@ -27,7 +28,7 @@ _BATCH = 256
 class Engine:
     """Ranks, and learns as events arrive, with no broker. One seed and one series of calls always give one result.
 
-    Its "now" is the latest time of any event or request. It is not safe to share between threads.
+    Its "now" is the time of its events and requests. It is not safe to share between threads.
 
     >>> engine = Engine()
     >>> slate = engine.rank({"user": "u3", "items": ["a2", "a7"], "k": 1})
@@ -39,21 +40,25 @@ class Engine:
 
     def __init__(self, config: ConfigSource = None, seed: int = 0, *, classifier: Classifier | None = None) -> None:
         """`config` is the path of a TOML file, or a nested dict. A river `classifier` replaces the click model."""
-        self._loop = Loop(load_config(config), seed, classifier=classifier)
-        self._clock, self._seed = Clock(), seed
+        self._loop = Loop(load_config(config), seed, classifier=classifier, own_times=True)
+        self._arrival, self._seed = Arrival(Clock(self._loop.config.join.window.ms)), seed
 
     def rank(self, request: Mapping[str, Any]) -> Body:
         """Answer as `POST /rank` does. A bad request raises `ValueError`."""
         parsed = parse_request(to_json(request))
-        now_ms = self._clock.request(None if parsed.clock else parsed.at_ms, parsed.user)
-        slate, impression = self._loop.ranker.rank(parsed, now_ms)
-        self._take([(now_ms, impression)])
+        clock, held = self._arrival.clock, self._arrival.held
+        at_ms = parsed.at_ms if parsed.clock else clock.plausible(parsed.at_ms)
+        if held and (at_ms is None or routing_key(held[0]) == parsed.user):
+            self._settle()
+        slate, impression = self._loop.ranker.rank(parsed, at_ms or clock.now_ms)
+        impression.at_ms = at_ms
+        self._take(self._arrival.take(impression))
         return msgspec.to_builtins(slate)  # type: ignore[no-any-return]
 
     def send(self, events: Mapping[str, Any] | Iterable[Mapping[str, Any]]) -> Body:
         """Take one event or many, as `POST /events` does."""
         accepted, rejected = 0, []
-        arrivals: list[tuple[int, Event]] = []
+        arrivals: Arrivals = []
         for index, body in enumerate([events] if isinstance(events, Mapping) else events):
             try:
                 event = parse_event(to_json(body))
@@ -61,36 +66,39 @@ class Engine:
                 rejected.append({"index": index, "error": str(error)})
                 continue
             accepted += 1
-            arrivals.append((self._clock.event(event), event))
-            if len(arrivals) == _BATCH:
+            arrivals += self._arrival.take(event)
+            if len(arrivals) >= _BATCH:
                 self._take(arrivals)
                 arrivals.clear()
-        if arrivals:
-            self._take(arrivals)
+        self._take(arrivals)
         return {"accepted": accepted, "rejected": rejected}
 
-    def advance(self, timestamp: int | float | str) -> None:
+    def advance(self, timestamp: int | float | str | datetime) -> None:
         """Move "now" on, which closes the windows that have ended. An earlier time changes nothing."""
-        self._take([(self._clock.advance(to_ms(timestamp)), Tick())])
+        at_ms = to_ms(timestamp.isoformat() if isinstance(timestamp, datetime) else timestamp)
+        self._take(self._arrival.take(Tick(at_ms=at_ms)))
 
     def user(self, user: str | int) -> Body | None:
         """Return the body of `GET /users/{id}`, or None for an unknown user."""
-        return self._loop.joiner.profiles.view(str(user), self._clock.now_ms)
+        self._settle()
+        return self._loop.joiner.profiles.view(str(user), self._arrival.clock.now_ms)
 
     def erase(self, user: str | int) -> None:
         """Forget a user, as `DELETE /users/{id}` does."""
-        event = Erase(user=str(user))
-        self._take([(self._clock.event(event), event)])
+        self._settle()
+        self._take(self._arrival.take(Erase(user=str(user))))
 
     def status(self) -> Body:
+        self._settle()
         status = self._loop.status()
         return status | {"verdict": verdict(status)}
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write everything to one file, from which `load` goes on exactly. A failure leaves an earlier file whole."""
+        self._settle()
         settings = as_dict(self._loop.config)
         del settings["gateway"], settings["kafka"]  # they hold the secrets, and mean nothing here
-        own = msgspec.msgpack.encode((settings, self._seed, self._clock))
+        own = msgspec.msgpack.encode((settings, self._seed, self._arrival.clock))
         data = save_arrays(_WHAT, {"engine": own, **self._loop.state()})
         draft = Path(f"{os.fspath(path)}.partial")
         draft.write_bytes(zstandard.ZstdCompressor(level=1, write_checksum=True).compress(data))
@@ -104,9 +112,14 @@ class Engine:
             raise StoredFormatError(f"{path} is damaged, or is not {_WHAT}: {error}") from None
         settings, seed, clock = msgspec.msgpack.decode(arrays.pop("engine").data, type=tuple[Body, int, Clock])
         engine = cls(settings, seed)
-        engine._clock = clock
+        engine._arrival.clock = clock
         engine._loop.restore(arrays)
         return engine
 
-    def _take(self, arrivals: list[tuple[int, Event]]) -> None:
-        self._loop.learn(self._loop.join(arrivals))
+    def _settle(self) -> None:
+        """Believe a leap in time that nobody has contradicted, since the caller is about to look."""
+        self._take(self._arrival.release())
+
+    def _take(self, arrivals: Arrivals) -> None:
+        if arrivals:
+            self._loop.learn(self._loop.join(arrivals))

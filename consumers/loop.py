@@ -23,12 +23,18 @@ from streaming.stores.catalogue import Catalogue
 
 class Loop:
     def __init__(
-        self, config: Config, seed: int = 0, *, watch: bool = False, classifier: Classifier | None = None
+        self,
+        config: Config,
+        seed: int = 0,
+        *,
+        watch: bool = False,
+        own_times: bool = False,
+        classifier: Classifier | None = None,
     ) -> None:
-        """With `watch`, `join` lists each impression and its stamp as its window opens."""
+        """`watch` and `own_times` are the joiner's."""
         self.config = config
         self.catalogue = Catalogue(config)
-        self.joiner = Joiner(config, self.catalogue, counts_items=True, watch=watch)
+        self.joiner = Joiner(config, self.catalogue, in_process=True, watch=watch, own_times=own_times)
         self.pctr = Pctr(config, self.catalogue, seed)
         if classifier is not None:
             self.pctr.adopt(RiverClickModel(config.pctr, classifier))

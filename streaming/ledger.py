@@ -26,6 +26,8 @@ FATES: tuple[Fate, ...] = get_args(Fate)
 class Ledger(Struct):
     received: dict[Kind, int] = field(default_factory=lambda: dict.fromkeys(KINDS, 0))
     fates: dict[Kind, dict[Fate, int]] = field(default_factory=lambda: {k: dict.fromkeys(FATES, 0) for k in KINDS})
+    steps_sampled_out: int = 0
+    """Slates that trained the click model, but gave no transition: too many users were being followed, or a bot."""
 
     def dead_letter(self) -> None:
         self.received["invalid"] += 1
@@ -49,6 +51,7 @@ class Ledger(Struct):
     def total(cls, ledgers: Iterable["Ledger"]) -> "Ledger":
         total = cls()
         for ledger in ledgers:
+            total.steps_sampled_out += ledger.steps_sampled_out
             for kind in KINDS:
                 total.received[kind] += ledger.received[kind]
                 for fate, count in ledger.fates[kind].items():

@@ -77,13 +77,13 @@ def build_status(
     rollout: RolloutConfig,
 ) -> dict[str, Any]:
     """Return the facts that the gateway and `Engine` both give. It holds no secret."""
-    clicks = msgspec.to_builtins(pctr or PctrReport())
+    clicks, ledger = msgspec.to_builtins(pctr or PctrReport()), Ledger.total(ledgers)
     return {
         "model": model,
-        "events": Ledger.total(ledgers).table(),
+        "events": ledger.table(),
         "trials": clicks.pop("trials"),
         "pctr": clicks,
-        "learner": msgspec.to_builtins(learner or LearnerReport()),
+        "learner": msgspec.to_builtins(learner or LearnerReport()) | {"not_followed": ledger.steps_sampled_out},
         "rollout": msgspec.to_builtins(rollout),
         "settings": {
             "window_ms": config.join.window.ms,

@@ -30,7 +30,7 @@ def to_ms(timestamp: int | float | str) -> int:
         raise BadInputError(f"timestamp {timestamp} is not epoch seconds, milliseconds, microseconds or nanoseconds")
     if timestamp < _LAST_S:
         # Rounding to microseconds first keeps 0.123 s at 123 ms, and cuts finer digits as the other units do.
-        return round(timestamp * 10**6) // 1_000
+        return max(round(timestamp * 10**6) // 1_000, 1)  # the stores take 0 for "never"
     if timestamp < _LAST_S * 10**3:
         return int(timestamp)
     return int(timestamp) // (10**3 if timestamp < _LAST_S * 10**6 else 10**6)
@@ -53,4 +53,4 @@ def _from_iso(text: str) -> int:
     at_ms = (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(milliseconds=1)
     if not 0 <= at_ms < _LAST_S * 10**3:
         raise BadInputError(f'timestamp "{text[:40]}" is not between the years 1970 and 5138')
-    return at_ms
+    return max(at_ms, 1)

@@ -13,27 +13,34 @@ class Clicks:
     def __init__(self, context: Context, *, relays: bool) -> None:
         """With `relays`, a click that names no user is also looked for in the other partitions."""
         self.held = Queue(Held, context.shared.config.join.window.ms)
-        self._by_impression: dict[str, dict[int, Held]] = {}
+        self._waiting: dict[str | int, dict[int, Held]] = {}
+        """By the impression that they name, or else by user."""
         self._context, self._windows, self._activity = context, context.windows, context.activity
         self._fates = context.shared.ledger.fates["click"]
         self._max_held = context.shared.config.join.max_remembered
         self._relays = relays
 
     def take(self, click: Click, user: int, at_ms: int) -> None:
-        window = self._windows.find(click.impression, user, click.item)
-        if window is not None and click.item in window.items and click.relay != "found":
+        window = self._windows.find(click.impression, user, click.item, at_ms)
+        if window is None or click.item not in window.items or click.relay == "found":
+            self._take_unjoined(click, user, at_ms, window)
+        elif click.impression or self._windows.remember(Past(_key(click, user, at_ms), self._context.now_ms, 0)):
             if click.relay:
                 self._relay(click.impression, click.item, "found")
             self._join(window, click.item, click.value, at_ms, admitted=False)
         else:
-            self._take_unjoined(click, user, at_ms, window)
+            self._fates["repeated"] += 1
 
     def opened(self, window: Window) -> None:
         """Join the clicks that came before a window's items were known."""
-        for held in list(self._by_impression.get(window.id, {}).values()) if self._by_impression else ():
+        if not self._waiting:
+            return
+        unnamed = [held for held in self._waiting.get(window.user, {}).values() if held.at_ms >= window.at_ms]
+        for held in [*self._waiting.get(window.id, {}).values(), *unnamed]:
             if held.user in (0, window.user) and held.item in window.items and not self._is_erased(held):
-                self.held.remove(held)
-                self._unindex(held)
+                self._settle(held)
+                if not held.impression:
+                    self._windows.remember(Past(held.key, self._context.now_ms, 0))
                 if not held.user and self._relays:
                     self._relay(held.impression, held.item, "found")
                 self._join(window, held.item, held.value, held.at_ms, admitted=bool(held.user))
@@ -44,7 +51,7 @@ class Clicks:
 
     def reindex(self) -> None:
         for held in self.held.entries.values():
-            self._by_impression.setdefault(held.impression, {})[held.key] = held
+            self._waiting.setdefault(held.impression or held.user, {})[held.key] = held
 
     def _join(self, window: Window, item: str, value: float, at_ms: int, *, admitted: bool) -> None:
         user, earlier = window.user, window.clicks.get(item) if window.clicks else None
@@ -65,8 +72,7 @@ class Clicks:
             self._apply(user, item, at_ms, slot, stamp.item_at(window.stamp, slot) if window.stamp else b"")
 
     def _take_unjoined(self, click: Click, user: int, at_ms: int, window: Window | None) -> None:
-        # A click that names no impression is known by its time instead.
-        key = joint_key(key_of(f"{click.impression or at_ms}\0{click.item}"), user)
+        key = _key(click, user, at_ms)
         held = self.held.entries.get(key)
         past = self._windows.find_past(click.impression, user) if click.impression and window is None else None
         if click.relay == "found":
@@ -98,18 +104,18 @@ class Clicks:
             self._apply(past.user, click.item, at_ms, -1)
 
     def _hold(self, held: Held) -> None:
-        if not held.impression:
+        if not held.impression and not held.user:
             self._give_up(held)
             return
         self.held.push(held)
-        self._by_impression.setdefault(held.impression, {})[held.key] = held
+        self._waiting.setdefault(held.impression or held.user, {})[held.key] = held
         if not held.user and not held.probe and self._relays:
             self._relay(held.impression, held.item, "probe", held.value, held.at_ms)
         if len(self.held) > self._max_held:
             self._give_up(self.held.pop())
 
     def _settle(self, held: Held | None) -> None:
-        """Drop a click that another partition has joined, and so accounts for."""
+        """Stop holding a click that has been joined, here or in another partition."""
         if held is not None:
             self.held.remove(held)
             self._unindex(held)
@@ -131,7 +137,7 @@ class Clicks:
         if user:
             stamped = stamped or context.catalogue.stamp([item], context.rows([item]), None, at_ms)
             weight = self._activity.clicked(user, at_ms, stamped)
-        context.count_click(Clicked(at_ms, item, slot, weight))
+        context.count_click(Clicked(min(at_ms, context.now_ms), item, slot, weight))
 
     def _admit(self, user: int, *, in_window: bool) -> bool:
         # A slate that was let in keeps its clicks whatever the rate, or its label would be false.
@@ -146,10 +152,15 @@ class Clicks:
         return held.at_ms < self._erased_ms(held.user)
 
     def _unindex(self, held: Held) -> None:
-        waiting = self._by_impression.get(held.impression, {})
+        waiting = self._waiting.get(held.impression or held.user, {})
         if waiting.pop(held.key, None) and not waiting:
-            del self._by_impression[held.impression]
+            del self._waiting[held.impression or held.user]
 
     def _relay(self, impression: str, item: str, relay: Relay, value: float = 1.0, at_ms: int | None = None) -> None:
         click = Click(impression=impression, user="", item=item, value=value, relay=relay, at_ms=at_ms)
         self._context.shared.out.relays.append(click)
+
+
+def _key(click: Click, user: int, at_ms: int) -> int:
+    """A click that names no impression is known by its time instead."""
+    return joint_key(key_of(f"{click.impression or click.at_ms or at_ms}\0{click.item}"), user)

@@ -37,7 +37,7 @@ class Context(Struct):
     now_ms: int = 0
 
     def count_shown(self, at_ms: int, items: list[str], weight: float, rows: Ints | None = None) -> None:
-        shown = Shown(at_ms, items, weight)
+        shown = Shown(min(at_ms, self.now_ms), items, weight)
         if self.counts_here:
             self.catalogue.count_shown(shown, rows)
         if self.counts_out:

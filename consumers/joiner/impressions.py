@@ -104,6 +104,10 @@ class Impressions:
                 self._replace(window, event)
         else:
             self._fates["repeated"] += 1
+            if event.decision and not (window.confirmed or window.clicks or event.items == window.items):
+                # A request that was retried under one id: the caller got the later answer.
+                self._replace(window, event)
+                _credit(window, event.decision, window.items)
 
     def _replace(self, window: Window, event: Impression) -> None:
         context, served, user = self._context, window.items, window.user

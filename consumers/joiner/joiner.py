@@ -53,22 +53,25 @@ class Joiner:
         partition: int = 0,
         partitions: int = 1,
         *,
-        counts_items: bool = False,
+        in_process: bool = False,
         watch: bool = False,
+        own_times: bool = False,
     ) -> None:
         """Join one partition's events.
 
         Args:
-            counts_items: move the catalogue's counters directly, where no service stands between.
+            in_process: move the catalogue's counters directly, and keep no list of changes, as no service reads one.
             watch: list each window as it opens, in `Joined.opened`.
+            own_times: honour times later than arrival, for a caller who has no real arrival times and checks its own.
         """
         self.ledger = Ledger()
         self._shared = Partition(config, partitions, self.ledger, {}, Joined())
         self._activity = Activity(config, partitions)
-        self._live = Timeline(self._shared, self._activity, catalogue, live=True, counts_here=counts_items)
+        self._live = Timeline(self._shared, self._activity, catalogue, live=True, counts_here=in_process)
         self._clocks = {_LIVE: self._live}
         self.profiles = self._activity.profiles
         self._catalogue, self._partition, self._watch = catalogue, partition, watch
+        self._in_process, self._ahead_ms = in_process, NEVER_MS if own_times else 0
         self._alive_ms = self._beat_ms = -NEVER_MS
         self._new_erasures: set[int] = set()
         self._ended: Records = []
@@ -93,12 +96,13 @@ class Joiner:
                 timeline = self._clock(key_of(event.clock), arrived_ms)
                 timeline.advance(at_ms := timeline.context.now_ms if event.at_ms is None else event.at_ms)
             else:
-                timeline, at_ms = live, arrived_ms if event.at_ms is None else min(event.at_ms, arrived_ms)
+                timeline = live
+                at_ms = arrived_ms if event.at_ms is None else min(event.at_ms, arrived_ms + self._ahead_ms)
             if isinstance(event, Tick):
                 self._tick(event, arrived_ms)
                 continue
             if isinstance(event, Item):
-                self._item(timeline, event, at_ms if event.clock else arrived_ms)
+                self._item(timeline, event, at_ms, at_ms if event.clock else arrived_ms)
                 continue
             user, kind = key_of(event.user), _KINDS[type(event)]
             received[kind] += not (isinstance(event, Click) and event.relay)
@@ -112,7 +116,9 @@ class Joiner:
                 self._user_event(timeline, event, user, at_ms, at_ms if event.clock else arrived_ms)
         for clock in list(self._clocks) if end else ():
             self._end(clock)
-        if not self._live.context.counts_here:
+        if self._in_process:
+            self._activity.changed.clear()
+        else:
             out.items += [(item.encode(), None) for item in self._catalogue.take_evicted()]
         return out
 
@@ -154,6 +160,7 @@ class Joiner:
         if b"head" not in records:
             return
         head = _HEAD.decode(records.pop(b"head"))
+        self.ledger.steps_sampled_out = head.ledger.steps_sampled_out
         self.ledger.received.update(head.ledger.received)
         for kind, fates in head.ledger.fates.items():
             self.ledger.fates[kind].update(fates)
@@ -213,12 +220,13 @@ class Joiner:
                 queue.entries.clear()
                 self._ended += queue.changes(b"%d/%d/" % (clock, number))
 
-    def _item(self, timeline: Timeline, event: Item, at_ms: int) -> None:
+    def _item(self, timeline: Timeline, event: Item, at_ms: int, now_ms: int) -> None:
+        stated_ms = 0 if event.at_ms is None else at_ms
         if timeline is not self._live:
-            timeline.context.catalogue.put(event, at_ms)
+            timeline.context.catalogue.put(event, now_ms, stated_ms)
             if key_of(event.item) % self._shared.partitions != self._partition:
                 return  # every partition is sent a named clock's items, and one accounts for each
-        entry = self._catalogue.put(event, at_ms)
+        entry = self._catalogue.put(event, now_ms, stated_ms)
         self.ledger.received["item"] += 1
         self.ledger.fates["item"]["late" if entry is None else "learned"] += 1
         if entry is not None:
@@ -227,7 +235,7 @@ class Joiner:
     def _user_event(self, timeline: Timeline, event: Return | User | Erase, user: int, at_ms: int, now_ms: int) -> None:
         activity, fates = timeline.context.activity, self.ledger.fates[_KINDS[type(event)]]
         if isinstance(event, Erase):
-            self._erase(user, now_ms)
+            self._erase(user, at_ms if self._ahead_ms else now_ms)
         elif isinstance(event, User):
             activity.described(user, pack_fields(event.fields), now_ms)
         elif joint_key(user, at_ms) in timeline.windows.past.entries:

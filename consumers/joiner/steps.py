@@ -6,6 +6,7 @@ of those who did not.
 """
 
 from consumers.joiner.activity import Activity
+from consumers.joiner.context import Partition
 from consumers.joiner.entries import Absence, Window
 from consumers.joiner.queue import Queue
 from streaming.features import stamp
@@ -16,16 +17,18 @@ _MIN_WEIGHT = 0.02  # a user busier than this is a bot, whose steps would fill t
 
 
 class Steps:
-    def __init__(self, activity: Activity, erased: dict[int, int], max_followed: int) -> None:
+    def __init__(self, activity: Activity, shared: Partition) -> None:
         self.queues = [Queue(Absence, wait_ms) for wait_ms in ABSENCE_STEPS_MS]
         self.released: list[Transition] = []
-        self._activity, self._erased, self._max_followed = activity, erased, max_followed
+        self._activity, self._erased, self._ledger = activity, shared.erased, shared.ledger
+        self._max_followed = shared.config.join.max_followed
         self._away: dict[int, tuple[int, Absence]] = {}
 
     def closed(self, window: Window, clicks: list[Label], following: Window | None) -> None:
         """Take a slate whose clicks are known, and the user's next if they have had one."""
         # A full queue drops the steps that have a successor too, so that what is kept is a fair sample.
         if len(self.queues[0]) >= self._max_followed or window.weight < _MIN_WEIGHT:
+            self._ledger.steps_sampled_out += 1
             return
         state, reward, duel = stamp.head_of(window.stamp), 0.0, 0
         if clicks:

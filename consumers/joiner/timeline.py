@@ -46,7 +46,7 @@ class Timeline:
         config = shared.config
         self.windows = Windows(config.join)
         self.context = Context(shared, activity, catalogue, self.windows, counts_here, not (live and counts_here))
-        self.steps = Steps(activity, shared.erased, config.join.max_followed)
+        self.steps = Steps(activity, shared)
         self.clicks = Clicks(self.context, relays=live and shared.partitions > 1)
         self.impressions = Impressions(self.context, self.clicks, self.steps)
         self.position = Position()

@@ -19,10 +19,11 @@ class Windows:
         self._max_stamp_bytes = config.max_stamp_mb << 20
         self._max_past = config.max_remembered
 
-    def find(self, impression: str, user: int, item: str) -> Window | None:
+    def find(self, impression: str, user: int, item: str, at_ms: int) -> Window | None:
         """Return the open window that a click names, or with no name, the user's latest that showed the item."""
         if not impression:
-            return next((w for w in reversed(self.by_user.get(user, ())) if item in w.items), None)
+            showed = [window for window in reversed(self.by_user.get(user, ())) if item in window.items]
+            return next((window for window in showed if window.at_ms <= at_ms), showed[0] if showed else None)
         return self.open.entries.get(joint_key(key_of(impression), user)) or (
             None if user else self._by_id.get(impression)
         )

@@ -5,7 +5,7 @@ from bisect import bisect
 from collections import deque
 
 from msgspec import Struct, field
-from river import drift, metrics, stats
+from river import drift, metrics
 
 from streaming.records import Outcome
 from streaming.status import CalibrationBin, PctrReport
@@ -17,13 +17,14 @@ _BIN_EDGES = (0.01, 0.02, 0.04, 0.07, 0.1, 0.15, 0.25, 0.4, 0.6)
 
 
 class Totals(Struct):
-    """What survives a restart. The rolling windows fill again."""
+    """What survives a restart. The drift detector starts afresh."""
 
     clicks: int = 0
     drift_alarms: int = 0
     last_drift_ms: int | None = None
     activeness: list[int] = field(default_factory=lambda: [0] * 10)
     activeness_sum: float = 0.0
+    mean_activeness: float | None = None
     duels: dict[str, int] = field(default_factory=lambda: {"challenger": 0, "champion": 0, "tie": 0})
     recent: list[tuple[float, bool]] = field(default_factory=list)
 
@@ -32,7 +33,6 @@ class Monitor:
     def __init__(self, totals: Totals | None = None) -> None:
         self._totals = totals or Totals()
         self._recent = deque(self._totals.recent, _WINDOW_ITEMS)
-        self._activeness = stats.EWMean(0.005)
         self._drift = drift.ADWIN(delta=1e-4)
 
     def count(self, outcomes: list[Outcome]) -> None:
@@ -56,7 +56,9 @@ class Monitor:
         pairs = [(min(max(chance, 1e-6), 1 - 1e-6), slot in clicked) for slot, chance in enumerate(chances)]
         self._recent.extend(pairs)
         if outcome.user:
-            self._activeness.update(outcome.activeness)
+            self._totals.mean_activeness = (
+                0.995 * (self._totals.mean_activeness or outcome.activeness) + 0.005 * outcome.activeness
+            )
         before = self._drift.estimation
         self._drift.update(-sum([math.log(p if y else 1 - p) for p, y in pairs]) / len(pairs))
         # A loss that falls is the model learning.
@@ -76,7 +78,7 @@ class Monitor:
             last_drift_ms=totals.last_drift_ms,
             activeness=totals.activeness.copy(),
             activeness_sum=totals.activeness_sum,
-            mean_activeness=self._activeness.get() or None,
+            mean_activeness=totals.mean_activeness,
             duels=totals.duels.copy(),
         )
         if not self._recent:

@@ -18,7 +18,8 @@ ITEM = np.dtype(
     [
         *COUNTERS.descr,
         ("born_ms", "<i8"),  # the time of its first event, or 0
-        ("updated_ms", "<i8"),  # the time of its latest event, or 0
+        ("updated_ms", "<i8"),  # when its latest event arrived, or 0
+        ("stated_ms", "<i8"),  # that event's own time, or 0
         ("start", "<i8"),  # where its packed fields lie
         ("size", "<u4"),
         ("hash", "<u4"),
@@ -42,7 +43,7 @@ def count_shown(items: Records, slots: Doubles, rows: Ints, at_ms: int, weight: 
     """Count one slate."""
     for slot in range(len(rows)):
         item = items[rows[slot]]
-        if item.first_shown_ms == 0 or at_ms < item.first_shown_ms:
+        if item.first_shown_ms == 0:
             item.first_shown_ms = at_ms
         _catch_up(item, at_ms)
         spans.add(item.expected, weight * slots[slot, 0] / slots[slot, 1], item.counted_ms - at_ms)

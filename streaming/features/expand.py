@@ -28,7 +28,7 @@ from streaming.timestamps import DAY_MS
 
 # Sources of the features that come from no field. Item and state keys differ even for the same field.
 ITEM_SIGNALS, _STATE_SIGNALS, _STAGES, _TASTES, _IDS, _LASTING, _RECENT = range(1 << 25, (1 << 25) + 7)
-_BANDS = 1 << 24
+_BANDS, _MAGNITUDES = 1 << 24, 3 << 23
 _STATE_ROOM, _ITEM_ROOM = 32 + 3 * TAGS + TASTE, 24
 
 _PRIOR_CLICKS = 3.0  # how many clicks it takes for a span's ratio to leave the next longer span's
@@ -63,7 +63,7 @@ def _expand(words: Words, sizes: Ints, scaler: Doubles, learn: bool) -> tuple[Wo
         end = at + sizes[slate] // 4
         profile = words[at + stamp.PROFILE_AT : at + stamp.HEAD_FIELDS].view(PROFILE)[0]
         n = _state(words[at:end], numbers[at:end], profile, keys, values, n)
-        first_field, is_item = at + stamp.HEAD_FIELDS, len(sizes) < 0
+        first_field, is_item = at + stamp.HEAD_FIELDS, False
         while True:
             own, own_numbers = words[first_field : at + words[at]], numbers[first_field : at + words[at]]
             n = _fields(own, own_numbers, is_item, scaler, learn, keys, values, n)
@@ -110,6 +110,8 @@ def _fields(
             n += count
             if count == 1 and values[n - 1] != 0:
                 n = _put(make_key(_BANDS + name, int(2 * values[n - 1] + 10), WORD), 1.0, keys, values, n)
+                # Its sign and power of four, which tell apart the small values of a field with a long tail.
+                n = _put(make_key(_MAGNITUDES + name, wide(words[at]) >> 24, WORD), 1.0, keys, values, n)
         at += count
     return n
 
@@ -210,7 +212,7 @@ def _affinities(
             n = _put(make_key(name, 1, SIGNAL), 4 * share / math.sqrt(share + 0.1), keys, values, n)
             n = _put(make_key(name, 2, SIGNAL), float(recent) / RECENT_UNIT / math.sqrt(count), keys, values, n)
         elif kind == NUMBERS and count == 1:
-            slot, row = number_slot(profile, name), scaling.find(scaler, 2 * name + 1, len(words) < 0)
+            slot, row = number_slot(profile, name), scaling.find(scaler, 2 * name + 1, False)
             if slot >= 0 and row >= 0 and profile.number_names[slot]:
                 both = scaling.z_score(scaler[row], numbers[at]) * scaling.z_score(
                     scaler[row], profile.number_means[slot]

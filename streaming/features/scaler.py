@@ -11,6 +11,7 @@ FIELDS = 512
 NAME, SEEN, CENTRES, SPREADS = 0, 1, 2, 2 + MAX_NUMBERS
 _PROBES = 8
 _OUTLIER = 50.0
+_SEEDS = 3
 _SETTLED = 4_096
 
 
@@ -39,7 +40,7 @@ def find(scaler: Doubles, name: int, claim: bool) -> int:
 
 @step
 def observe(field: Doubles, numbers: Floats) -> None:
-    """Track the mean and the mean absolute deviation. Outliers are clipped, and early ones fade exponentially."""
+    """Track the mean and the mean absolute deviation, with outliers clipped. They start from a median of three."""
     field[SEEN] += 1
     if field[SEEN] > _SETTLED and field[SEEN] % 8:
         return
@@ -47,9 +48,15 @@ def observe(field: Doubles, numbers: Floats) -> None:
     for i in range(len(numbers)):
         distance, spread = numbers[i] - field[CENTRES + i], field[SPREADS + i]
         if not abs(distance) < 1e300:  # under fast maths, isfinite is optimised away
+            field[SPREADS + i] *= field[SEEN] != _SEEDS
             continue
-        if field[SEEN] == 1:
-            field[CENTRES + i] = numbers[i]
+        if field[SEEN] < _SEEDS:
+            field[(CENTRES if field[SEEN] == 1 else SPREADS) + i] = numbers[i]
+            continue
+        if field[SEEN] == _SEEDS:
+            low, high = min(field[CENTRES + i], spread), max(field[CENTRES + i], spread)
+            low, middle, high = min(low, numbers[i]), min(max(low, numbers[i]), high), max(high, numbers[i])
+            field[CENTRES + i], field[SPREADS + i] = middle, min(middle - low, high - middle)
             continue
         if spread > 0:
             distance = min(max(distance, -_OUTLIER * spread), _OUTLIER * spread)
@@ -62,7 +69,7 @@ def z_score(field: Doubles, number: float, element: int = 0) -> float:
     """Return a number's z-score, squashed into (−4, 4). What is missing or has never varied is 0."""
     distance, spread = number - field[index(CENTRES + element)], 1.25 * field[index(SPREADS + element)]
     z: float = distance / math.sqrt(spread * spread + distance * distance / 16)
-    return z if spread > 0 and abs(z) <= 4.5 else 0.0
+    return z if field[SEEN] >= _SEEDS and spread > 0 and abs(z) <= 4.5 else 0.0
 
 
 @step

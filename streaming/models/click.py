@@ -17,12 +17,12 @@ from streaming.models.arrays import load_arrays, save_arrays
 from streaming.models.slates import write_chances
 
 # The model's running totals.
-_SLATES, _PAIRS, _PAIRS_EXPECTED, _CLICKS, _VALUE_MEAN, _VALUE_SPREAD, _VALUE_SIZE = range(7)
+_SLATES, _PAIRS, _PAIRS_EXPECTED, _CLICKS, _VALUE_MEAN, _VALUE_SPREAD, _VALUE_SIZE, _VALUED = range(8)
 _MEAN, _EVIDENCE = range(2)
 _POSITION_PRIOR = 0.3
 _MAX_SCORE = 12.0
 _VALUE_BITS = 15
-_VALUE_OUTLIER = 30.0
+_VALUE_OUTLIER = 100.0
 _FORGET_STEPS = 16
 _ADAPT_EVERY = 64
 
@@ -52,7 +52,7 @@ class ClickModel:
         self.groups, self.value_groups = linear.new_groups(), linear.new_groups()
         self.positions = np.zeros((limits.SLATE_ITEMS, 2), np.float32)
         self.layer = hidden.new_layer(seed) if config.model == "neural" else np.zeros((0, 0), np.float32)
-        self.totals = np.zeros(7)
+        self.totals = np.zeros(8)
 
     @property
     def slates(self) -> int:
@@ -271,9 +271,15 @@ def _track_values(totals: Doubles, clicked: Floats, values: Floats) -> bool:
         if clicked[i]:
             totals[_CLICKS] += 1
             rate = max(1 / totals[_CLICKS], 0.1 / math.sqrt(totals[_CLICKS]), 2e-4)
-            bound = _VALUE_OUTLIER * totals[_VALUE_SIZE] if totals[_VALUE_SIZE] else np.inf
-            value = min(max(values[i], -bound), bound)
-            totals[_VALUE_MEAN] += rate * (value - totals[_VALUE_MEAN])
-            totals[_VALUE_SPREAD] += rate * (abs(value - totals[_VALUE_MEAN]) - totals[_VALUE_SPREAD])
-            totals[_VALUE_SIZE] += rate * (abs(value) - totals[_VALUE_SIZE])
+            if values[i]:
+                # A geometric mean of those that are not 0, which soon forgets even a wild first value.
+                totals[_VALUED] += 1
+                size = totals[_VALUE_SIZE] if totals[_VALUE_SIZE] else abs(values[i])
+                pull = max(1 / totals[_VALUED], 0.1 / math.sqrt(totals[_VALUED]))
+                totals[_VALUE_SIZE] = size * (abs(values[i]) / size) ** pull
+            bound = _VALUE_OUTLIER * totals[_VALUE_SIZE]
+            value, mean = min(max(values[i], -bound), bound), min(max(totals[_VALUE_MEAN], -bound), bound)
+            totals[_VALUE_MEAN] = mean + rate * (value - mean)
+            spread = min(totals[_VALUE_SPREAD], bound)
+            totals[_VALUE_SPREAD] = spread + rate * (abs(value - totals[_VALUE_MEAN]) - spread)
     return bool(totals[_VALUE_SPREAD] > 1e-6 * totals[_VALUE_SIZE])

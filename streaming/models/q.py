@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from streaming.config import LearnerConfig
 from streaming.features.expand import Features
-from streaming.jit import Floats, Ints, Words, index, kernel, step
+from streaming.jit import Floats, Ints, Words, index, kernel, step, wide
 from streaming.models.arrays import Arrays, load_arrays, save_arrays
 
 STATE_INPUTS, ITEM_INPUTS = 160, 144
@@ -147,7 +147,7 @@ def _evaluate(
         count = _gather(columns, keys, values, rows[state], rows[state + 1], False, picked, inputs)
         _affine(l_net, l_bias, picked, inputs, count, shared)
         if not dueling:
-            _affine(l_net, shared, picked, inputs, 0 * count, units)
+            _affine(l_net, shared, picked, inputs, wide(0), units)
             base[slate] = scale * _finish(l_upper, hidden, sums, picked, inputs)
         elif with_base:
             _affine(v_net, v_bias, picked, inputs, count, units)

@@ -29,7 +29,7 @@ from streaming.stores.profiles import Profiles
 _RUNNERS_UP = 8  # logged beside the slate, for Q-learning to choose among
 _SHORTLIST = 48  # the Q network sees the slate's worth of most promising candidates, and this many more
 _Q_DUEL_SHARE = 0.1
-_WARM_SLATES = 100  # until the model has learned this many, there is no exploring
+_WARM_SLATES = 100  # until the model has learned this many, it leans on the caller's order, and does not explore
 _NEVER = -1e30
 
 
@@ -213,8 +213,13 @@ class Ranker:
         def best(appeal: Floats, gain: Floats) -> list[int]:
             return list(best_slate(self._optimiser, appeal * bias, gain, scored.k, competition).tolist())
 
+        if click.slates < _WARM_SLATES:
+            lean = np.exp(
+                (click.slates / _WARM_SLATES - 1) * np.minimum(np.arange(len(gain)) / 2, 20), dtype=np.float32
+            )
+            return _Choice(best(scored.appeal * lean, gain))
         champion = best(scored.appeal, gain)
-        if settings.method == "none" or click.slates < _WARM_SLATES or not champion:
+        if settings.method == "none" or not champion:
             return _Choice(champion)
         if rng.random() < settings.random_slates:
             return _Choice(rng.sample(range(len(gain)), scored.k), random=True)

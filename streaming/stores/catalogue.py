@@ -32,6 +32,7 @@ class Entry(Struct, array_like=True, gc=False):
     fields: Fields | None
     born_ms: int
     updated_ms: int
+    stated_ms: int
     removed: bool
 
 
@@ -55,11 +56,20 @@ class Catalogue:
     def __len__(self) -> int:
         return len(self.table)
 
-    def put(self, event: Item, at_ms: int) -> Entry | None:
-        """Apply an item event that arrived at this time, and return the entry to store. None if a later one has."""
-        row = self.table.index.get(event.item)
-        born_ms = 0 if row is None else int(self.table.records[row]["born_ms"])
-        entry = Entry(event.fields, min(born_ms or at_ms, event.at_ms or at_ms, at_ms), at_ms, event.removed)
+    def put(self, event: Item, now_ms: int, stated_ms: int | None = None) -> Entry | None:
+        """Apply an item event that arrived now, and return the entry to store, or None if a later one has come.
+
+        `stated_ms` is the event's own time as the caller judges it, or 0. By default a future one is taken as now.
+        """
+        stated_ms = min(event.at_ms or 0, now_ms) if stated_ms is None else stated_ms
+        born_ms = latest_ms = 0
+        if (row := self.table.index.get(event.item)) is not None:
+            born_ms, latest_ms = self.table.records[row][["born_ms", "stated_ms"]].item()
+        if 0 < stated_ms < latest_ms:
+            return None
+        # A removal always has a time, so that an old event sent again cannot undo it.
+        latest_ms = stated_ms or (now_ms if event.removed else 0)
+        entry = Entry(event.fields, born_ms or (0 if event.removed else stated_ms), now_ms, latest_ms, event.removed)
         return entry if self._set(event.item, entry) else None
 
     def apply_entry(self, key: bytes, record: bytes | None) -> None:
@@ -170,6 +180,7 @@ class Catalogue:
         if not entry.removed and not record["listed"]:
             self.newest.append(row)
         record["born_ms"], record["updated_ms"], record["listed"] = entry.born_ms, entry.updated_ms, not entry.removed
+        record["stated_ms"] = entry.stated_ms
         if entry.removed:
             self.removed.add(item)
         else:

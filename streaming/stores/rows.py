@@ -49,7 +49,7 @@ class Rows(Generic[K]):
 
     def oldest(self, times_ms: Ints, share: float = 0.02) -> list[K]:
         """Return the share of keys whose rows have the earliest times."""
-        rows = np.fromiter(self.index.values(), np.int64, len(self.index))
+        rows = np.sort(np.fromiter(self.index.values(), np.int64, len(self.index)))
         count = max(int(share * len(rows)), 1)
         chosen = rows[np.argpartition(times_ms[rows], count - 1)[:count]]
         return [key for row in chosen.tolist() if (key := self.keys[row]) is not None]

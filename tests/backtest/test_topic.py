@@ -45,7 +45,7 @@ def test_a_period_of_the_topic_goes_by_arrival_and_knows_only_the_items_of_its_t
             sender.commit()
     before_ms, within_ms, after_ms = (arrived_ms for arrived_ms, _ in read_events(cluster))
     for item, at_ms in ((b"a", before_ms), (b"b", after_ms)):
-        put(cluster, "items", item, ENTRY.encode(Entry({"section": "sport"}, at_ms, at_ms, removed=False)))
+        put(cluster, "items", item, ENTRY.encode(Entry({"section": "sport"}, at_ms, at_ms, at_ms, removed=False)))
 
     command(*on(cluster.config), "--from", within_ms, "--to", after_ms, "--scores", "scores")
 

@@ -129,7 +129,7 @@ def test_numbers_need_no_scaling_and_wild_ones_poison_nothing(scale, offset):
     for step in range(800):
         sizes = [rng.random() for _ in range(4)]
         items = [{"id": f"{step}-{i}", "fields": {"size": offset + scale * size}} for i, size in enumerate(sizes)]
-        if step % 100 == 50:
+        if step % 100 == 0:
             items[0]["fields"] = {"size": 1e300, "vector": [float("nan"), -1e300], "other": float("inf")}
         slate = engine.rank({"user": step % 50, "items": items, "k": 2, "timestamp": START_S + step})
         shown = [sizes[int(item[-1])] for item in ids(slate)]
@@ -191,3 +191,85 @@ def test_erasure_empties_the_replay_memory_of_that_user():
     engine.erase(0)
 
     assert (engine.user(0), engine.status()["learner"]["memory"]) == (None, 9)
+
+
+@pytest.mark.parametrize(
+    "stray",
+    [
+        [{"event": "return", "user": "ahead", "timestamp": START_S + 2 * 86_400}],
+        [{"event": "return", "user": "behind", "timestamp": "2001-01-01"}],
+        [{"event": "impression", "id": "x", "items": ["a"], "timestamp": "2099-01-01"}] * 2,
+        [{"event": "item", "item": "later", "timestamp": START_S + 9 * 3_600}],
+    ],
+)
+@pytest.mark.parametrize("look", [False, True])
+def test_learning_goes_on_after_a_wrong_time(stray, look):
+    engine = stocked(QUICK | {"learner": {"half_life": "0s"}})
+    engine.send(stray)
+    if look:
+        engine.status()
+
+    assert play(engine, 1_200)[1] > 0.8
+    assert engine.status()["events"]["impression"]["waiting"] <= 10
+
+
+def test_a_user_two_days_ahead_leaves_another_s_window_and_activeness_alone():
+    engine = Engine()
+    slate = engine.rank({"user": "u", "items": ["a"], "timestamp": START_S})
+    engine.rank({"user": "ahead", "items": ["a"], "timestamp": START_S + 2 * 86_400})
+    engine.send({"event": "click", "impression": slate["id"], "user": "u", "item": "a", "timestamp": START_S + 5})
+
+    assert engine.status()["events"]["click"] == {"received": 1, "waiting": 1, "learned": 0}
+    assert engine.user("u")["activeness"] == pytest.approx(0.5, abs=1e-3)
+
+
+@pytest.mark.parametrize("start_s", [0, START_S])
+def test_a_lone_reader_s_long_absences_are_believed_and_their_clicks_join(start_s):
+    engine = Engine()
+    for day in (0, 100, 101):
+        slate = engine.rank({"user": "u", "items": ["a"], "timestamp": start_s + day * 86_400})
+        engine.send({"event": "click", "impression": slate["id"], "user": "u", "item": "a"})
+
+    assert engine.user("u")["returns"] == 2
+    assert engine.user("u")["activeness"] == pytest.approx(0.32 + 0.32 * np.exp(-1.2e-5 * 86_400), abs=1e-4)
+    assert engine.status()["events"]["click"] == {"received": 3, "waiting": 1, "learned": 2}
+
+
+def test_it_learns_for_a_caller_who_gives_no_times():
+    engine = Engine({"learner": {"half_life": "0s"}})
+    for step in range(1_300):
+        slate = engine.rank({"user": step % 99, "items": ["a", "b"]})
+        engine.send({"event": "click", "impression": slate["id"], "user": step % 99, "item": "b"})
+
+    assert ids(slate) == ["b", "a"]
+
+
+@pytest.mark.parametrize(("first", "chance"), [(1e9, 1.0), (0, 0.02)])
+def test_neither_a_wild_first_value_nor_rare_ones_spoil_the_value_of_a_click(first, chance):
+    engine, rng = Engine(QUICK | {"learner": {"half_life": "0s"}}), random.Random(0)
+    for step in range(4_000):
+        items = [{"id": f"{step}{kind}", "fields": {"kind": kind}} for kind in rng.sample(["low", "high"], 2)]
+        slate = engine.rank({"items": items, "timestamp": START_S + step})
+        kind, mean = rng.choice([("low", 1), ("high", 10)])
+        value = first if step == 0 else mean / chance * (rng.random() < chance)
+        engine.send({"event": "click", "impression": slate["id"], "item": f"{step}{kind}", "value": value})
+
+    assert ids(slate) == ["3999high", "3999low"]
+    assert 5 < slate["items"][0]["gain"] < 20
+
+
+def test_a_few_unclicked_slates_do_not_upset_the_caller_s_order():
+    engine = Engine(QUICK)
+    slates = [engine.rank({"items": list(range(20)), "k": 5, "timestamp": START_S + 9 * step}) for step in range(6)]
+
+    assert ids(slates[-1]) == ["0", "1", "2", "3", "4"]
+
+
+def test_an_old_event_sent_again_does_not_bring_a_removed_item_back():
+    engine, listing = Engine(), {"event": "item", "item": "a", "timestamp": START_S}
+    engine.advance(START_S + 60)
+    engine.send([listing, {"event": "item", "item": "a", "removed": True}, listing])
+    assert ids(engine.rank({"items": ["a"]})) == []
+
+    engine.send({"event": "item", "item": "a"})
+    assert ids(engine.rank({"items": ["a"]})) == ["a"]

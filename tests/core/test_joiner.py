@@ -63,6 +63,24 @@ def test_a_click_with_no_impression_id_joins_the_latest_slate_that_showed_the_it
     assert labels(make().process([*events, tick(99)])) == {"r1": [(1, 1)], "r2": [(0, 1)], "r3": []}
 
 
+def test_a_click_with_no_impression_id_may_come_early_or_twice():
+    early, again = click("", "a", 5, sent_s=6), click("", "a", 5, sent_s=31)
+    joiner = make()
+
+    assert labels(joiner.process([early, (ms(7), shown("r1", "a", 1)[1]), shown("r2", "a", 30), again, tick(99)])) == {
+        "r1": [(0, 1)],
+        "r2": [],
+    }
+    assert joiner.profiles.view("u", ms(99))["clicks"] == 1
+
+
+def test_a_request_retried_under_one_id_is_learned_as_last_answered():
+    joiner = make()
+    events = [served(joiner, "r1", "ab", 0, k=1), served(joiner, "r1", "ba", 1, k=1), click("r1", "b", 2), tick(61)]
+
+    assert [(o.clicks, o.arm) for o in joiner.process(events).outcomes.outcomes] == [([(0, 1)], "learner")]
+
+
 def test_two_users_may_use_the_same_impression_id():
     events = [shown("1", "a", 0, user="2"), shown("1", "a", 0, user="3"), click("1", "a", 1, user="2"), tick(61)]
 
@@ -215,7 +233,7 @@ def test_an_erased_user_stays_erased_and_later_events_start_afresh():
 
 def test_a_bot_is_throttled_yet_counted_and_barely_moves_an_item():
     config = load_config(overrides=["join.window=60s"])
-    joiner = Joiner(config, catalogue := Catalogue(config), counts_items=True)
+    joiner = Joiner(config, catalogue := Catalogue(config), in_process=True)
     pairs = [(shown(f"r{n}", "a", n / 500), click(f"r{n}", "a", n / 500)) for n in range(20_000)]
     joiner.process([event for pair in pairs for event in pair])
 
@@ -235,7 +253,7 @@ def test_past_its_budget_for_stamps_the_joiner_samples_and_says_so():
 
 def test_profiles_and_items_are_bounded_and_the_catalogue_outlasts_stray_ids():
     config = load_config(overrides=["store.max_users=100", "store.max_items=100"])
-    joiner = Joiner(config, catalogue := Catalogue(config), counts_items=True)
+    joiner = Joiner(config, catalogue := Catalogue(config), in_process=True)
     joiner.process([item("listed", 0), *(shown(f"r{n}", [f"i{n}"], n, user=f"u{n}") for n in range(1_000))])
 
     assert max(len(joiner.profiles), len(catalogue)) <= 101

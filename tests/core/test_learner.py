@@ -29,7 +29,7 @@ def joined():
         items = [f"i{i}" for i in rng.choice(20, 4, replace=False)]
         events.append(shown(f"r{n}", items, n, user=f"u{n % 9}"))
         events += [click(f"r{n}", name, n, user=f"u{n % 9}", value=n % 5) for name in items if rng.random() < 0.3]
-    return Joiner(CONFIG, Catalogue(CONFIG), counts_items=True).process(events, end=True)
+    return Joiner(CONFIG, Catalogue(CONFIG), in_process=True).process(events, end=True)
 
 
 @pytest.fixture(scope="module")
