@@ -2,13 +2,14 @@
 
 import shutil
 import statistics
+import sys
 import tempfile
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from benchmarks.chaos.deployment import quorum
+from benchmarks.chaos.deployment import StalledError, quorum
 from benchmarks.chaos.faults import catalogue
 from benchmarks.chaos.run import draw, run
 
@@ -27,7 +28,10 @@ def main(
     folder = Path(tempfile.mkdtemp(prefix="slatestream-chaos-"))
     print(f"Logs are in {folder}, and stay there if the run fails.")
     with quorum(folder, nodes) as brokers:
-        result = run(draw(kinds, faults, seed), brokers, folder, seed=seed, transactions=transactions)
+        try:
+            result = run(draw(kinds, faults, seed), brokers, folder, seed=seed, transactions=transactions)
+        except StalledError as error:
+            sys.exit(f"error: {error}")
     print(f"{faults} faults of {min(faults, len(kinds))} kinds, {sum(result.ledger.received.values()):,} events")
     if times_s := result.failovers_s:
         print(f"{len(times_s)} joiner failovers: median {statistics.median(times_s):.1f} s, most {max(times_s):.1f} s")

@@ -17,7 +17,7 @@ from streaming.kafka.broker import Broker
 from streaming.processes import free_port
 from streaming.settings import as_dict
 
-PATIENCE_S = 180
+PATIENCE_S = 120
 _forks = multiprocessing.get_context("forkserver")
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal, NamedTuple
 
-from confluent_kafka import TopicPartition
+from confluent_kafka import ElectionType, TopicPartition
 from confluent_kafka.admin import AdminClient
 from msgspec.structs import replace
 
@@ -147,6 +147,8 @@ def lose_broker(scene: Scene) -> None:
         return all(len(part.isrs) == len(scene.brokers) for topic in topics for part in topic.partitions.values())
 
     wait_for("the broker to be in sync", in_sync)
+    scene.admin.elect_leaders(ElectionType.PREFERRED).result()
+    scene.recover()
 
 
 def restore_compacted(scene: Scene) -> None:

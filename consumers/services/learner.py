@@ -98,7 +98,8 @@ class LearnerTask(TrainerTask):
         except SlatestreamError as error:
             self.problem = f"the Q network is not being published: {error}; run `slatestream rollback`, then `resume`"
             return
-        blobs.put(writer, "q", data, Label(epoch=self.label.epoch, updates=self._learner.updates))
+        label = Label(epoch=self.label.epoch, generation=self.label.generation, updates=self._learner.updates)
+        blobs.put(writer, "q", data, label)
         for old in blobs.newest_first("q")[_SNAPSHOTS:]:
             blobs.remove(writer, old)
 

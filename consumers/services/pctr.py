@@ -84,7 +84,12 @@ class PctrTask(TrainerTask):
         if self.board.control.pinned is not None or not self._pctr.learned:
             return None
         self._follow_q()
-        label = Label(epoch=self.label.epoch, learned=self._pctr.learned, updates=self._q.updates if self._q else 0)
+        label = Label(
+            epoch=self.label.epoch,
+            generation=self.label.generation + (self._q_from.label.generation if self._q_from else 0),
+            learned=self._pctr.learned,
+            updates=self._q.updates if self._q else 0,
+        )
         return None if label in [version.label for version in self.board.blobs.newest_first("model")[:1]] else label
 
     def _follow_q(self) -> None:

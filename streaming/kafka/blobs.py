@@ -39,7 +39,7 @@ class Label(Struct, frozen=True, kw_only=True):
     updates: int = 0
     """Updates that the Q network had made."""
     generation: int = 0
-    """For a checkpoint, how often its service had been told to start afresh."""
+    """How often its service had been told to start afresh. For a version, both services together."""
     resumes: int = 0
     offset: int = 0
     """For a checkpoint, the first input record that is not in it."""

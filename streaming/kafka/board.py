@@ -118,6 +118,7 @@ class Board:
     def drained(self, timeout_s: float = 10) -> bool:
         """Wait until every service has worked through all that is in `events` now, and say whether they did."""
         deadline = time.monotonic() + timeout_s
+        self.catch_up()
         for service, topic in INPUTS.items():
             for span in self._cluster.spans(topic):
                 while (pulse := self.pulse(service, span.partition)).state != "running" or pulse.offset < span.end:

@@ -25,6 +25,7 @@ _REPEAT_S = 30
 _ROUTINE = ("CONFWARN", "GETPID")  # a consumer's setting given to a producer; a coordinator that is still loading
 _SHARED = {
     "client.id": "slatestream",
+    "allow.auto.create.topics": False,
     "reconnect.backoff.max.ms": 1_000,
     "socket.keepalive.enable": True,
     "enable.metrics.push": False,

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from concurrent.futures import wait
 from typing import NamedTuple
 
-from confluent_kafka import IsolationLevel, KafkaError, KafkaException, TopicPartition
+from confluent_kafka import OFFSET_INVALID, IsolationLevel, KafkaError, KafkaException, TopicPartition
 from confluent_kafka.admin import ClusterMetadata, ConfigResource, OffsetSpec, ResourceType  # type: ignore[attr-defined]
 from confluent_kafka.cimpl import NewTopic
 
@@ -17,6 +17,7 @@ from streaming.kafka.topics import BY_USER, Topic, topic_settings
 
 _CONNECT_S = 15
 _REQUEST_S = 30
+_FIRST_LOOKUP_S, _LOOKUP_S = 2, 10
 _HOPELESS = (KafkaError._AUTHENTICATION, KafkaError._SSL)
 _REFUSED_S = 2
 _EARLIEST, _LATEST = OffsetSpec.earliest(), OffsetSpec.latest()  # type: ignore[no-untyped-call]
@@ -74,10 +75,20 @@ class Cluster:
         wanted = {TopicPartition(self.name(topic), partition): spec for topic, partition in places}
         self._admin.poll(0)
         with explained("look up offsets", self.kafka):
-            found = self._admin.list_offsets(
-                wanted, isolation_level=IsolationLevel.READ_UNCOMMITTED, request_timeout=10
-            )
-            return [found[place].result().offset for place in wanted]
+            try:
+                return self._ask_leaders(wanted, _FIRST_LOOKUP_S)
+            except KafkaException:  # by itself, the client would ask a former leader for minutes
+                for name in {place.topic for place in wanted}:
+                    self._admin.list_topics(name, timeout=_LOOKUP_S)
+                return self._ask_leaders(wanted, _LOOKUP_S)
+
+    def _ask_leaders(self, wanted: dict[TopicPartition, OffsetSpec], timeout_s: float) -> list[int]:
+        level = IsolationLevel.READ_UNCOMMITTED
+        found = self._admin.list_offsets(wanted, isolation_level=level, request_timeout=timeout_s)
+        offsets = [found[place].result().offset for place in wanted]
+        if OFFSET_INVALID in offsets:  # a dead leader's partitions come back with no error, and would pass for empty
+            raise KafkaException(KafkaError(KafkaError.LEADER_NOT_AVAILABLE, "a partition's leader did not answer"))
+        return offsets
 
     def _connect(self) -> ClusterMetadata:
         """Fail as soon as the cause is plain: librdkafka itself would retry a wrong password until the timeout."""
@@ -96,14 +107,15 @@ class Cluster:
 
     def _unreachable(self) -> SlatestreamError:
         telling = [error for error in self._errors if error.code() != KafkaError._ALL_BROKERS_DOWN]
-        cause = describe(telling[-1], self.kafka) if telling else "no answer"
+        silence = "it hung up, as it does for the wrong security.protocol" if self._errors else "no answer"
+        cause = describe(telling[-1], self.kafka) if telling else silence
         cause = cause.partition(" (after ")[0].partition(": ")[2] or cause
         if any(error.code() in _HOPELESS for error in telling):
             return SlatestreamError(
                 f"Kafka at {self.kafka.hosts} refused to authenticate: {cause}; check kafka.client.*"
             )
         return KafkaDownError(
-            f"cannot reach Kafka at {self.kafka.hosts}: {cause}; check --kafka and that it is running"
+            f"cannot reach Kafka at {self.kafka.hosts}: {cause}; check that it is running, --kafka and kafka.client.*"
         )
 
     def _missing(self, metadata: ClusterMetadata) -> list[Topic]:
