@@ -6,7 +6,7 @@ import signal
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 import psutil
@@ -84,7 +84,9 @@ class Process:
 
     @property
     def frozen(self) -> bool:
-        return bool(psutil.Process(self._pid).status() == psutil.STATUS_STOPPED)
+        with suppress(psutil.NoSuchProcess):
+            return bool(psutil.Process(self._pid).status() == psutil.STATUS_STOPPED)
+        return False
 
     def said(self, words: str) -> int:
         return self.log.read_text().count(words) if self.log.exists() else 0
@@ -99,7 +101,8 @@ class Process:
 
     def end(self, number: int = signal.SIGKILL) -> None:
         if self.alive:
-            os.kill(self._pid, number)
+            with suppress(ProcessLookupError):
+                os.kill(self._pid, number)
         wait_for(f"{self.log.stem} to end", lambda: not self.alive)
 
 

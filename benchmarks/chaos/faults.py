@@ -138,8 +138,7 @@ def lose_broker(scene: Scene) -> None:
     """Every service must get on without it, before it comes back."""
     broker = scene.chance["cluster"].choice(scene.brokers)
     broker.kill()
-    scene.recover()
-    scene.recover()
+    scene.recover()  # this asks where the log ends, which has no answer until it has new leaders
     broker.start()
 
     def in_sync() -> bool:
@@ -211,5 +210,9 @@ def _restart(scene: Scene, service: Service) -> Process:
 def _delete(scene: Scene, spans: list[Span]) -> None:
     scene.recorder.catch_up()
     places = [TopicPartition(scene.cluster.name(span.topic), span.partition, span.end) for span in spans]
-    for answer in scene.admin.delete_records(places).values():
-        answer.result()
+
+    def deleted() -> bool:
+        scene.admin.list_topics(places[0].topic, timeout=30)  # its leaders may have moved
+        return not any(answer.exception() for answer in scene.admin.delete_records(places).values())
+
+    wait_for("records to be deleted", deleted)

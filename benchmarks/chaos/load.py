@@ -42,7 +42,7 @@ class Load:
         self._stop.set()
         if self._thread.is_alive():
             self._thread.join()
-        self._producer.flush(10)
+        self._producer.flush(60)
 
     def post(self, events: list[Body]) -> bool:
         """Send events, and those that failed before, as an app would. Say whether they were acknowledged."""

@@ -74,13 +74,18 @@ class Cluster:
     def _offsets(self, places: list[tuple[Topic, int]], spec: OffsetSpec) -> list[int]:
         wanted = {TopicPartition(self.name(topic), partition): spec for topic, partition in places}
         self._admin.poll(0)
+        deadline, timeout_s = time.monotonic() + _LOOKUP_S, _FIRST_LOOKUP_S
         with explained("look up offsets", self.kafka):
-            try:
-                return self._ask_leaders(wanted, _FIRST_LOOKUP_S)
-            except KafkaException:  # by itself, the client would ask a former leader for minutes
-                for name in {place.topic for place in wanted}:
+            while True:
+                try:
+                    return self._ask_leaders(wanted, timeout_s)
+                except KafkaException:
+                    if time.monotonic() > deadline:
+                        raise
+                time.sleep(0.1)
+                timeout_s = min(2 * timeout_s, _LOOKUP_S)
+                for name in {place.topic for place in wanted}:  # or the client would ask a former leader for minutes
                     self._admin.list_topics(name, timeout=_LOOKUP_S)
-                return self._ask_leaders(wanted, _LOOKUP_S)
 
     def _ask_leaders(self, wanted: dict[TopicPartition, OffsetSpec], timeout_s: float) -> list[int]:
         level = IsolationLevel.READ_UNCOMMITTED

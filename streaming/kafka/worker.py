@@ -15,7 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from confluent_kafka import OFFSET_END, Consumer, KafkaException, Message, TopicPartition
+from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
 
 from streaming.errors import SlatestreamError
 from streaming.kafka.clients import TRANSACTION_S, KafkaDownError, describe, make_consumer
@@ -222,7 +222,9 @@ class Worker:
         self.observed.pulses = pulses
 
     def _on_assign(self, consumer: Consumer, places: list[TopicPartition]) -> None:
-        held = [TopicPartition(self._topic, place.partition, OFFSET_END) for place in places]
+        # Any number will do until the restore seeks, but not OFFSET_END: a lookup of that which is answered after
+        # the seek is made again, and moves the consumer to the end, past records that it has not read.
+        held = [TopicPartition(self._topic, place.partition, 0) for place in places]
         consumer.incremental_assign(held)
         consumer.pause(held)
         for place in places:

@@ -1,0 +1,62 @@
+"""Measures how far one user who sends a million events for one item moves that item's counters."""
+
+import heapq
+import random
+from collections.abc import Iterator
+from typing import Annotated
+
+import typer
+
+from consumers.joiner import Joiner
+from streaming.events import Click, Event, Impression
+from streaming.features import spans
+from streaming.settings import load_config
+from streaming.stores.catalogue import Catalogue
+from streaming.timestamps import DAY_MS, HOUR_MS
+
+Arrivals = Iterator[tuple[int, Event]]
+
+_END_MS = 1_800_000_000_000
+_ITEMS = [f"i{number}" for number in range(100)]
+_SLATES = 20_000
+
+
+def readers() -> Arrivals:
+    """A day of a small site, where each item is shown a thousand times and clicked one time in ten."""
+    chance = random.Random(0)
+    for number in range(_SLATES):
+        at_ms, user = _END_MS - DAY_MS + number * DAY_MS // _SLATES, f"u{chance.randrange(5_000)}"
+        shown = Impression(id=f"r{number}", user=user, items=chance.sample(_ITEMS, 5))
+        yield at_ms, shown
+        yield from (
+            (at_ms, Click(impression=shown.id, user=user, item=i)) for i in shown.items if chance.random() < 0.1
+        )
+
+
+def bot(events: int, span_ms: int) -> Arrivals:
+    for number in range(0, events, 2):
+        at_ms = _END_MS - span_ms + number * span_ms // events
+        yield at_ms, Impression(id=f"b{number}", user="bot", items=_ITEMS[:1])
+        yield at_ms, Click(impression=f"b{number}", user="bot", item=_ITEMS[0])
+
+
+def counters(events: int, span_ms: int) -> tuple[float, float]:
+    """Return the item's clicks over about a day, and the clicks that an average item would have had in its place."""
+    config = load_config(overrides=["learner.half_life=0s"])
+    catalogue = Catalogue(config)
+    joiner = Joiner(config, catalogue, in_process=True)
+    for arrival in heapq.merge(readers(), bot(events, span_ms), key=lambda arrival: arrival[0]):
+        joiner.process([arrival])
+    record = catalogue.table.records[catalogue.row(_ITEMS[0])]
+    return float(record["clicks"][spans.DAY]), float(record["expected"][spans.DAY])
+
+
+def main(events: Annotated[int, typer.Option(min=2, help="How many the bot sends.")] = 1_000_000) -> None:
+    """Print the counters with no bot, with one in a hurry, and with one that stays under the rate limit."""
+    for name, sent, span_ms in (("no bot", 0, 0), ("in an hour", events, HOUR_MS), ("in a day", events, DAY_MS)):
+        clicks, expected = counters(sent, span_ms)
+        print(f"{name:<11} {clicks:7.1f} clicks, {expected:7.1f} expected, ratio {clicks / expected:.2f}")
+
+
+if __name__ == "__main__":
+    typer.run(main)
