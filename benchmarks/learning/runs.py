@@ -150,17 +150,17 @@ RUNS = {
         ABLATION,
         _engine(TRUSTING, PER_IMPRESSION, {"learner.gamma": 0.4, "learner.major_update": "1h"}),
     ),
-    "fresh/none": _on_site("No exploration", FRESH, _engine(MYOPIC, NO_EXPLORATION), seeds=8),
-    "fresh/duels": _on_site("Duels (default)", FRESH, _engine(MYOPIC), seeds=8),
-    "fresh/per-impression": _on_site("Duels, DRN's rule", FRESH, _engine(MYOPIC, PER_IMPRESSION), seeds=8),
+    "fresh/none": _on_site("No exploration", FRESH, _engine(MYOPIC, NO_EXPLORATION), seeds=6),
+    "fresh/duels": _on_site("Duels (default)", FRESH, _engine(MYOPIC), seeds=6),
+    "fresh/per-impression": _on_site("Duels, DRN's rule", FRESH, _engine(MYOPIC, PER_IMPRESSION), seeds=6),
     **{
         f"fresh/epsilon-{epsilon}": _on_site(
-            f"ε-greedy, ε = {epsilon}", FRESH, _engine(MYOPIC, EPSILON, {"explore.epsilon": epsilon}), seeds=8
+            f"ε-greedy, ε = {epsilon}", FRESH, _engine(MYOPIC, EPSILON, {"explore.epsilon": epsilon}), seeds=6
         )
         for epsilon in EPSILONS
     },
-    "fresh/lr": _on_site("LR", FRESH, _regression(), seeds=8),
-    "fresh/lr-ucb": _on_site("LR + UCB", FRESH, _regression(optimism=1.5), seeds=8),
+    "fresh/lr": _on_site("LR", FRESH, _regression(), seeds=6),
+    "fresh/lr-ucb": _on_site("LR + UCB", FRESH, _regression(optimism=1.5), seeds=6),
     "catalogue/engine": Run("Engine, myopic", measure_retrieval),
     "ranklens/backtest": Run("Backtest", measure_ranklens, seeds=1),
 }

@@ -10,7 +10,7 @@ from confluent_kafka import KafkaException, TopicPartition
 
 from streaming.events import Return
 from streaming.kafka.bulk import BulkSender
-from streaming.kafka.clients import make_consumer
+from streaming.kafka.clients import make_consumer, make_producer
 from streaming.kafka.cluster import Cluster
 from streaming.kafka.follower import read_table
 from streaming.kafka.worker import Task, Worker
@@ -80,3 +80,38 @@ def test_a_rebalance_before_a_partition_s_first_record_skips_none(kafka_config, 
         eventually(lambda: len(read) >= 40, timeout=20)
 
     assert sorted(read) == sorted(b"u%d" % number for number in range(40))
+
+
+def test_a_partition_that_is_taken_over_under_traffic_skips_nothing(cluster, eventually):
+    """The heir's other partition is idle, so its long fetches hold up whatever else it asks the broker."""
+    producer, read, sent = make_producer(cluster.kafka, {}), [], []
+
+    class Reading(Task):
+        def restore(self, committed):
+            yield
+            return committed
+
+        def step(self, batch, writer):
+            read.extend(record.value() for record in batch.records)
+            if batch.records:
+                writer.write("imports", b"read", b"1")
+
+    def works_on(worker):
+        return {partition for partition, pulse in worker.observed.pulses.items() if pulse.state == "running"}
+
+    def send(partition):
+        sent.append(b"%d" % len(sent))
+        producer.produce(cluster.name("events"), sent[-1], partition=partition)
+        return len(sent)
+
+    with working(Worker(cluster, "joiner", lambda _: Reading(), batch=100)) as heir:
+        eventually(lambda: works_on(heir) == {0, 1})
+        for _ in range(2):
+            with working(Worker(cluster, "joiner", lambda _: Reading(), batch=100)) as leaver:
+                (moved,) = eventually(lambda: works_on(leaver))
+            eventually(lambda: send(moved) and works_on(heir) == {0, 1})  # noqa: B023
+            enough = len(sent) + 30
+            eventually(lambda: send(moved) > enough)  # noqa: B023
+        eventually(lambda: sent[-1] in read)
+
+    assert set(read) == set(sent)
