@@ -35,8 +35,8 @@ def stories(page):
     return re.findall(r'href="/stories/([\w-]+)', page.text)
 
 
-def examples(language, url):
-    blocks = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / "docs" / "api.md").read_text(), re.DOTALL | re.MULTILINE)
+def examples(language, url, page="docs/api.md"):
+    blocks = re.findall(rf"^```{language}\n(.*?)^```", (ROOT / page).read_text(), re.DOTALL | re.MULTILINE)
     assert blocks
     return [block.replace("http://127.0.0.1:8080", url) for block in blocks]
 
@@ -59,7 +59,7 @@ def test_the_examples_work_against_the_service(start_stack, eventually):
         subprocess.run(["sh", "-ec", script], check=True)
     for lines in examples("jsonl", url):
         assert httpx.post(f"{url}/events", content=lines).json() == {"accepted": lines.count("\n"), "rejected": []}
-    for program in examples("python", url):
+    for program in examples("python", url) + examples("python", url, "README.md"):
         subprocess.run([sys.executable, "-c", program], check=True)
     eventually(lambda: (client.user("u3") or {}).get("clicks") == 3)
 
