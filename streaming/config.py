@@ -97,7 +97,7 @@ class LearnerConfig(_Section, frozen=True, kw_only=True):
     serve_slates: Optimiser = "exact"
     """How the served slate is found."""
     no_click: Literal["learned", "zero"] = "learned"
-    """The value of a slate on which nothing is clicked."""
+    """What no click is worth when a slate is chosen: the state's learned value, or nothing, as in the paper."""
     dueling: bool = True
     """Split Q into a network for the state and one for the item."""
     double: bool = True

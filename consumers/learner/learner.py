@@ -74,10 +74,8 @@ class Learner:
 
     def remember(self, batch: TransitionBatch) -> None:
         """Only fill the replay memory, which is no part of a checkpoint."""
-        skips = self._config.learner.no_click == "zero"
         for step in batch.transitions:
-            if not skips or step.stage or step.clicks:
-                self.replay.add(step)
+            self.replay.add(step)
         if batch.erasures:
             self.replay.erase(batch.erasures)
             gone = {erasure.user for erasure in batch.erasures}

@@ -15,7 +15,7 @@ from streaming.config import Config, LearnerConfig
 from streaming.features.expand import expand
 from streaming.jit import Floats, Ints, kernel
 from streaming.models.click import ClickModel, mean_slot_bias
-from streaming.models.q import QNetwork, Values
+from streaming.models.q import QNetwork
 from streaming.models.slates import OPTIMISERS, best_slate, write_chances
 from streaming.records import Transition
 
@@ -56,21 +56,17 @@ def next_values(
     features = expand([step.next_stamp for step in steps], click.scaler)
     appeal, immediate = click.score(features)
     immediate /= click.value_unit
-    sizes, zero = np.diff(features.slates), config.no_click == "zero"
-
-    def gains(values: Values) -> Floats:
-        return immediate + values.extra + (np.repeat(values.base, sizes) if zero else 0)
-
     optimiser, gain = _AS_SHOWN, immediate
     if config.algorithm == "q-learning":
-        picker = online if config.double else label
+        picker, zero = online if config.double else label, config.no_click == "zero"
+        base, extra = picker.evaluate(features, np.ones(len(appeal), np.bool_), with_base=zero)
+        # Against a no click that is worth nothing, a click gains all of Q, and not only its advantage.
+        gain = immediate + extra + (np.repeat(base, np.diff(features.slates)) if zero else 0)
         optimiser = OPTIMISERS[config.train_slates]
-        gain = gains(picker.evaluate(features, np.ones(len(appeal), np.bool_), with_base=zero))
     shown = np.array([step.next_shown for step in steps], np.int64)
     chances = _chances(optimiser, appeal, gain, features.slates, shown, click.positions, click.competition)
-    values = label.evaluate(features, chances > 0)
-    clicks = np.add.reduceat(chances * gains(values), features.slates[:-1])
-    return np.where(shown == 0, values.base, clicks) if zero else values.base + clicks
+    base, extra = label.evaluate(features, chances > 0)
+    return base + np.add.reduceat(chances * (immediate + extra), features.slates[:-1])
 
 
 @kernel
