@@ -1,5 +1,8 @@
 """The loop that every service runs: read a batch, let tasks work on it, and commit what they wrote with the offsets.
 
+One client is the group's member, and another reads. A member must say where each partition starts as soon as it is
+given one, before a restore has found that out, and what it has begun to fetch or look up can overtake a later seek.
+
 There is one way to recover, since aborting a transaction does not undo memory: drop every task and every client,
 join the group again, and restore.
 """
@@ -8,14 +11,13 @@ import logging
 import threading
 import time
 from abc import ABC, abstractmethod
-from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Callable, Generator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
+from confluent_kafka import OFFSET_END, Consumer, KafkaException, Message, TopicPartition
 
 from streaming.errors import SlatestreamError
 from streaming.kafka.clients import TRANSACTION_S, KafkaDownError, describe, make_consumer
@@ -34,7 +36,6 @@ _GROUP = {
     "partition.assignment.strategy": "cooperative-sticky",
     "session.timeout.ms": 6_000,
     "heartbeat.interval.ms": 1_000,
-    "auto.offset.reset": "error",
 }
 _log = logging.getLogger(__name__)
 
@@ -112,24 +113,25 @@ class Worker:
 
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():
-            self._consumer = make_consumer(
-                self._cluster.kafka, {"group.id": f"{self._cluster.kafka.prefix}.{self._service}", **_GROUP}
-            )
+            kafka = self._cluster.kafka
+            self._member = make_consumer(kafka, {"group.id": f"{kafka.prefix}.{self._service}", **_GROUP})
+            self._reader = make_consumer(kafka, {"auto.offset.reset": "error"})
             try:
-                self._consumer.subscribe([self._topic], self._on_assign, self._on_revoke, self._on_revoke)
+                self._member.subscribe([self._topic], self._on_assign, self._on_revoke, self._on_revoke)
                 while not stop.is_set():
                     self._turn()
                 self._finish()
             except (KafkaException, KafkaDownError, RestartError) as error:
-                _log.warning("Restoring from the last commit: %s", describe(error, self._cluster.kafka))
+                _log.warning("Restoring from the last commit: %s", describe(error, kafka))
                 self.observed.recoveries += 1
             finally:
                 self._leave()
             stop.wait(0.5)
 
     def _turn(self) -> None:
+        consume(self._member, 1, 0)  # serves its rebalances
         urgent = any(slot.restoring or slot.task.busy for slot in self._slots.values())
-        records = consume(self._consumer, self._batch, 0 if urgent else _BATCH_S)
+        records = consume(self._reader, self._batch, 0 if urgent else _BATCH_S)
         if self._slots:
             writer = self._writer = self._writer or self._open_writer()
             batches = self._sort(records)
@@ -140,18 +142,15 @@ class Worker:
         self._beat()
 
     def _sort(self, records: list[Record]) -> dict[int, Batch]:
-        """Drop the records of a partition that is lost or not restored yet, and any that a rebalance fetched again."""
         by_partition: dict[int | None, list[Record]] = defaultdict(list)
         for record in records:
             by_partition[record.partition()].append(record)
         batches = {}
-        for place in self._consumer.position(self._places()):
+        for place in self._reader.position(self._places()):
             slot = self._slots[place.partition]
-            fresh = by_partition[place.partition]
-            fresh = fresh[bisect_left(fresh, slot.offset, key=lambda record: record.offset() or 0) :]
             slot.offset = max(slot.offset, place.offset)  # a position is negative until the first record
-            slot.end = max(slot.end, slot.offset, self._consumer.get_watermark_offsets(place, cached=True)[1])
-            batches[place.partition] = Batch(fresh, slot.offset, slot.end - slot.offset)
+            slot.end = max(slot.end, slot.offset, self._reader.get_watermark_offsets(place, cached=True)[1])
+            batches[place.partition] = Batch(by_partition[place.partition], slot.offset, slot.end - slot.offset)
         return batches
 
     def _commit(self, writer: Writer) -> None:
@@ -175,7 +174,7 @@ class Worker:
         for slot in self._slots.values():
             slot.fenced = True
         # Offsets go in even when only a timer fired: it is by them that the broker refuses a dropped member.
-        first.track(self._consumer, self._places)
+        first.track(self._member, self._places)
         return first
 
     def _restore_a_slice(self) -> None:
@@ -190,7 +189,7 @@ class Worker:
 
     def _restore(self, partition: int, slot: _Slot) -> Generator[None, None, None]:
         # This waits for the last owner's transaction to end, so the changelog's end, taken after it, is final.
-        (place,) = self._consumer.committed([TopicPartition(self._topic, partition)], 3 * TRANSACTION_S)
+        (place,) = self._member.committed([TopicPartition(self._topic, partition)], 3 * TRANSACTION_S)
         if place.error:
             raise KafkaException(place.error)
         offset = yield from slot.task.restore(place.offset if place.offset >= 0 else None)
@@ -199,8 +198,7 @@ class Worker:
             self._report_gap(partition, offset, span.start)
             offset = None
         slot.offset, slot.end = span.start if offset is None else offset, span.end
-        self._consumer.seek(TopicPartition(self._topic, partition, slot.offset))
-        self._consumer.resume([TopicPartition(self._topic, partition)])
+        self._reader.incremental_assign([TopicPartition(self._topic, partition, slot.offset)])
         _log.info("Working on %s partition %d, from offset %d", self._topic, partition, slot.offset)
 
     def _report_gap(self, partition: int, offset: int, start: int) -> None:
@@ -222,9 +220,7 @@ class Worker:
         self.observed.pulses = pulses
 
     def _on_assign(self, consumer: Consumer, places: list[TopicPartition]) -> None:
-        # Any number will do until the restore seeks, but not OFFSET_END: a lookup of that which is answered after
-        # the seek is made again, and moves the consumer to the end, past records that it has not read.
-        held = [TopicPartition(self._topic, place.partition, 0) for place in places]
+        held = [TopicPartition(self._topic, place.partition, OFFSET_END) for place in places]
         consumer.incremental_assign(held)
         consumer.pause(held)
         for place in places:
@@ -235,6 +231,8 @@ class Worker:
     def _on_revoke(self, _: Consumer, places: list[TopicPartition]) -> None:
         """No transaction is open while polling, so there is nothing to commit, whether it is revoked or lost."""
         for place in places:
+            if (slot := self._slots.get(place.partition)) and not slot.restoring:
+                self._reader.incremental_unassign([place])
             self._drop(place.partition)
 
     def _drop(self, partition: int) -> None:
@@ -260,8 +258,9 @@ class Worker:
         for partition in list(self._slots):
             self._drop(partition)
         self.observed.pulses = {}
-        with suppress(KafkaException):
-            self._consumer.close()
+        for consumer in (self._member, self._reader):
+            with suppress(KafkaException):
+                consumer.close()
 
 
 def _pulse(slot: _Slot) -> Pulse:

@@ -1,8 +1,11 @@
 """Writes that take effect together or not at all."""
 
+import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, TopicPartition
 
@@ -27,6 +30,8 @@ class Writer:
             "transactional.id": f"{cluster.kafka.prefix}.{name}",
             "transaction.timeout.ms": TRANSACTION_S * 1000,
             "linger.ms": 50,  # a commit sends at once; until then, larger batches cost the broker less
+            # Starting over from the bootstrap servers strands a search for the group's coordinator (librdkafka #5511).
+            "metadata.recovery.strategy": "none",
         }
         self._producer = make_producer(cluster.kafka, settings)
         # With no connection yet, the search for the transaction's coordinator would wait half a second for a timer.
@@ -101,7 +106,7 @@ class Writer:
         for tries_left in reversed(range(_REBALANCE_TRIES)):
             try:
                 membership = consumer.consumer_group_metadata()
-                return self._producer.send_offsets_to_transaction(offsets, membership, TRANSACTION_S)
+                return _in_time(partial(self._producer.send_offsets_to_transaction, offsets, membership, TRANSACTION_S))
             except KafkaException as error:
                 if error.args[0].code() != KafkaError.ILLEGAL_GENERATION or not tries_left:
                     raise
@@ -109,3 +114,20 @@ class Writer:
             time.sleep(0.05)
             self._producer.begin_transaction()
         return None
+
+
+def _in_time(call: Callable[[], None]) -> None:
+    """Give up on a call that outlasts a transaction. Sending offsets can ignore its timeout (librdkafka #5456)."""
+    outcome: Future[None] = Future()
+
+    def attempt() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=attempt, daemon=True).start()
+    try:
+        outcome.result(TRANSACTION_S + 1)
+    except TimeoutError:
+        raise KafkaException(KafkaError(KafkaError._TIMED_OUT, "the group's coordinator did not answer")) from None

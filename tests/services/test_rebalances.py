@@ -52,6 +52,17 @@ def test_a_commit_survives_a_rebalance_but_not_the_loss_of_its_membership(cluste
     assert read_table(cluster, "imports") == {b"crossed": b"1"}
 
 
+def test_offsets_that_never_get_an_answer_end_the_transaction(cluster, monkeypatch):
+    writer, released = Writer(cluster, "test"), threading.Event()
+    monkeypatch.setattr("streaming.kafka.writer.TRANSACTION_S", 0)
+    writer._producer = SimpleNamespace(begin_transaction=list, send_offsets_to_transaction=lambda *_: released.wait())
+    writer.track(SimpleNamespace(consumer_group_metadata=list), list)
+
+    with pytest.raises(KafkaException, match="coordinator did not answer"):
+        writer.write("imports", b"stranded", b"1")
+    released.set()
+
+
 def test_a_rebalance_before_a_partition_s_first_record_skips_none(kafka_config, eventually):
     cluster = Cluster(load_config(kafka_config, overrides=["kafka.partitions=4"]))
     with BulkSender(cluster) as bulk:
