@@ -99,10 +99,13 @@ def parse_request(data: Json) -> RankRequest:
     """Read the body of `/rank`, or raise `BadInputError` with the cause."""
     raw = _requests.read(data)
     inline: dict[str, Fields] = {}
+    items = None if raw.items is None else _ids(raw.items, inline, {})
+    if raw.k > limits.SLATE_ITEMS and (items is None or len(items) > limits.SLATE_ITEMS):
+        raise BadInputError(f"slate size is over the limit: k may be {limits.SLATE_ITEMS} at most")
     return RankRequest(
-        items=None if raw.items is None else _ids(raw.items, inline, {}),
+        items=items,
         user=_id(raw.user),
-        k=raw.k,
+        k=min(raw.k, limits.SLATE_ITEMS),
         id=_id(raw.id),
         at_ms=None if raw.timestamp is None else to_ms(raw.timestamp),
         fields=raw.fields,

@@ -94,7 +94,7 @@ class RankBody(Struct, kw_only=True, forbid_unknown_fields=True, gc=False):
 
     items: Candidates | None = None
     user: OptionalId = None
-    k: Annotated[int, Meta(ge=0, le=limits.SLATE_ITEMS)] = 10
+    k: Annotated[int, Meta(ge=0)] = 10
     id: OptionalId = None
     timestamp: Timestamp = None
     fields: Fields | None = None

@@ -88,11 +88,10 @@ class Catalogue:
         else:
             require_format("an item's counters", found=record[0], supported=COUNTERS_FORMAT)
             self.make_room()
-            row = self.row(key.decode())
-            self.table.records[row : row + 1].view(np.uint8)[: COUNTERS.itemsize] = memoryview(record)[1:]
+            self.table.write(self.row(key.decode()), COUNTERS.itemsize, record[1:])
 
     def counters_record(self, row: int) -> bytes:
-        return b"%c%b" % (COUNTERS_FORMAT, self.table.records[row : row + 1].tobytes()[: COUNTERS.itemsize])
+        return b"%c%b" % (COUNTERS_FORMAT, self.table.read(row, COUNTERS.itemsize))
 
     def take_evicted(self) -> list[str]:
         """Return the items that were forgotten to make room since the last call, and have not come back."""

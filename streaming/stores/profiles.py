@@ -66,7 +66,7 @@ class Profiles:
         """Return what the `profiles` topic holds for a user: the format, the profile, then their fields."""
         if (row := self.table.index.get(user)) is None:
             return None
-        return b"%c%b%b" % (FORMAT, self.table.records[row : row + 1].tobytes(), self.fields.get(user, b""))
+        return b"%c%b%b" % (FORMAT, self.table.read(row, _SIZE), self.fields.get(user, b""))
 
     def apply(self, key: bytes, record: bytes | None) -> None:
         """Take one record of the `profiles` topic."""
@@ -75,8 +75,7 @@ class Profiles:
             self.forget(user)
             return
         require_format("a profile", found=record[0], supported=FORMAT)
-        row = self.row(user)
-        self.table.records[row : row + 1] = np.frombuffer(record, PROFILE, 1, 1)
+        self.table.write(self.row(user), _SIZE, record[1 : 1 + _SIZE])
         if len(record) > 1 + _SIZE:
             self.fields[user] = record[1 + _SIZE :]
         else:

@@ -17,6 +17,7 @@ class Rows(Generic[K]):
         self.keys: list[K | None] = []
         self.records: Records = np.zeros(64, dtype)
         self.free: list[int] = []
+        self._size, self._bytes = dtype.itemsize, self.records.view(np.uint8).data
 
     def __len__(self) -> int:
         return len(self.index)
@@ -30,14 +31,22 @@ class Rows(Generic[K]):
             row = len(self.keys)
             self.keys.append(key)
             if row == len(self.records):
-                # In place, so that a large table is never held twice. No view of it outlives a call.
+                # In place, so that a large table is never held twice. No other view of it outlives a call.
                 self.records.resize(row + min(row, 2**15), refcheck=False)
+                self._bytes = self.records.view(np.uint8).data
         self.index[key] = row
         return row
 
+    def read(self, row: int, size: int) -> bytes:
+        """Return the first bytes of a record. This is many times quicker than going through numpy's fields."""
+        return self._bytes[row * self._size : row * self._size + size].tobytes()
+
+    def write(self, row: int, size: int, data: bytes) -> None:
+        self._bytes[row * self._size : row * self._size + size] = data
+
     def remove(self, key: K) -> None:
         if (row := self.index.pop(key, None)) is not None:
-            self.records[row] = np.zeros((), self.records.dtype)
+            self.write(row, self._size, bytes(self._size))
             self.keys[row] = None
             self.free.append(row)
 
@@ -46,6 +55,7 @@ class Rows(Generic[K]):
         self.index = {key: row for row, key in enumerate(keys) if key is not None}
         self.records = np.zeros(len(keys) + 64, self.records.dtype)
         self.records[: len(keys)] = records
+        self._bytes = self.records.view(np.uint8).data
 
     def oldest(self, times_ms: Ints, share: float = 0.02) -> list[K]:
         """Return the share of keys whose rows have the earliest times."""
