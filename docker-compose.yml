@@ -15,6 +15,7 @@ x-image: &image
 
 x-environment: &environment
   SLATESTREAM_KAFKA: kafka:19092
+  SLATESTREAM_GATEWAY_API_KEY: *api-key
 
 x-health: &health
   test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:9100/healthz', timeout=4)"]
@@ -70,9 +71,6 @@ services:
     <<: *service
     command: [run, gateway, --host, 0.0.0.0, --port, "8080"]
     ports: ["127.0.0.1:8080:8080"]
-    environment:
-      <<: *environment
-      SLATESTREAM_GATEWAY_API_KEY: *api-key
     healthcheck:
       <<: *health
       test: [CMD, python, -c, "import urllib.request as r; r.urlopen('http://127.0.0.1:8080/readyz', timeout=4)"]

@@ -12,6 +12,11 @@ def key_of(text: str) -> int:
     return xxh3_64_intdigest(text.encode()) >> 1 if text else 0
 
 
+def record_key(user: int) -> bytes:
+    """Return the key of a user's records in the `profiles` and `erasures` topics."""
+    return user.to_bytes(8, "big")
+
+
 def share_of(key: int, salt: int) -> float:
     """Place a key uniformly in [0, 1), independently for each salt."""
     return xxh3_64_intdigest(key.to_bytes(8, "little"), salt) / 2**64

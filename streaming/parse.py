@@ -86,6 +86,8 @@ def parse_event(data: Json) -> Event:
         case schema.ReturnEvent():
             return Return(user=_id(raw.user), at_ms=at_ms, clock=clock)
         case schema.ItemEvent():
+            if (size := len(msgspec.msgpack.encode(raw.fields))) > limits.EVENT_BYTES:
+                raise BadInputError(f"event size is {size:,} bytes as stored, over the limit of {limits.EVENT_BYTES:,}")
             return Item(item=_id(raw.item), fields=raw.fields, removed=bool(raw.removed), at_ms=at_ms, clock=clock)
         case schema.UserEvent():
             return User(user=_id(raw.user), fields=raw.fields, at_ms=at_ms, clock=clock)

@@ -80,7 +80,8 @@ def _from_env(env: Mapping[str, str]) -> Iterator[tuple[str, str]]:
     sections = {key.partition(".")[0] for key in _TYPES}
     for variable, value in env.items():
         section, _, name = re.sub("_+", "_", variable.removeprefix(_ENV_PREFIX).lower()).partition("_")
-        if variable.startswith(_ENV_PREFIX) and section in sections and name:
+        is_link = re.match(r"service_|port_\d", name) or value.startswith("tcp://")
+        if variable.startswith(_ENV_PREFIX) and section in sections and name and not is_link:
             key = f"{section}.{name}"
             yield key.replace("_", ".") if key.startswith("kafka.client_") else key, value
 

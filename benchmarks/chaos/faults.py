@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Literal, NamedTuple
 
-from confluent_kafka import ElectionType, TopicPartition
+from confluent_kafka import ElectionType, KafkaError, TopicPartition
 from confluent_kafka.admin import AdminClient
 from msgspec.structs import replace
 
@@ -18,6 +18,7 @@ from benchmarks.chaos.victim import STEPS
 from consumers.services.joiner import OFFSET, OFFSET_KEY
 from streaming.kafka.blobs import Blobs, manifests
 from streaming.kafka.broker import Broker
+from streaming.kafka.clients import make_admin
 from streaming.kafka.cluster import Cluster, Span
 from streaming.kafka.follower import Follower
 from streaming.kafka.pulse import INPUTS, STANDBY, Service
@@ -176,7 +177,13 @@ def lose_to_retention(scene: Scene) -> None:
     _delete(scene, lost)
     scene.recorder.lost += lost
     group = f"{cluster.kafka.prefix}.joiner"
-    wait_for("an empty group", lambda: not scene.admin.delete_consumer_groups([group])[group].exception())
+
+    def gone() -> bool:
+        admin = make_admin(cluster.kafka, lambda _: None)  # an older one may have lost the group's coordinator
+        error = admin.delete_consumer_groups([group])[group].exception()
+        return error is None or error.args[0].code() == KafkaError.GROUP_ID_NOT_FOUND
+
+    wait_for("the group to be deleted", gone)
     heirs = [scene.services.start("joiner") for _ in range(joiners)]
     for span in lost:
         report = f"partition {span.partition} no longer has offset {span.start}: up to {span.end - span.start} records"

@@ -53,7 +53,7 @@ class Replay:
         self.judge = Judge(config, options.judge_from_ms, options.write_scores)
         self._river = None
         if options.river:
-            from consumers.backtest.river_baseline import RiverBaseline  # river's linear models load pandas
+            from consumers.backtest.river_baseline import RiverBaseline  # river takes a second to load
 
             self._river = RiverBaseline()
         self._waiting: dict[tuple[int, str], Guess] = {}

@@ -7,9 +7,8 @@ from consumers.backtest.replay import Arrival, Start
 from consumers.joiner.output import Records
 from streaming.config import Config
 from streaming.events import Click, Erase, Event, Impression, Item, Tick, User
-from streaming.hashing import key_of
+from streaming.hashing import key_of, record_key
 from streaming.records import ERASURE, Erasure
-from streaming.stores.profiles import record_key
 
 
 class Period(NamedTuple):

@@ -15,11 +15,10 @@ from streaming.codec import Codec
 from streaming.config import Config
 from streaming.events import Click, Erase, Event, Impression, Item, Return, Tick, User
 from streaming.features.fields import pack_fields
-from streaming.hashing import key_of
+from streaming.hashing import key_of, record_key
 from streaming.ledger import Kind, Ledger
 from streaming.records import ERASURE, Erasure
 from streaming.stores.catalogue import ENTRY, Catalogue
-from streaming.stores.profiles import record_key
 from streaming.timestamps import DAY_MS, SECOND_MS
 
 OUTAGE_MS = 30 * SECOND_MS
@@ -102,7 +101,7 @@ class Joiner:
                 self._tick(event, arrived_ms)
                 continue
             if isinstance(event, Item):
-                self._item(timeline, event, at_ms, at_ms if event.clock else arrived_ms)
+                self._item(timeline, event, at_ms, arrived_ms)
                 continue
             user, kind = key_of(event.user), _KINDS[type(event)]
             received[kind] += not (isinstance(event, Click) and event.relay)
@@ -113,7 +112,7 @@ class Joiner:
             elif isinstance(event, Click):
                 timeline.clicks.take(event, user, at_ms)
             else:
-                self._user_event(timeline, event, user, at_ms, at_ms if event.clock else arrived_ms)
+                self._user_event(timeline, event, user, at_ms, self._effective_ms(event, at_ms, arrived_ms))
         for clock in list(self._clocks) if end else ():
             self._end(clock)
         if self._in_process:
@@ -220,13 +219,17 @@ class Joiner:
                 queue.entries.clear()
                 self._ended += queue.changes(b"%d/%d/" % (clock, number))
 
-    def _item(self, timeline: Timeline, event: Item, at_ms: int, now_ms: int) -> None:
-        stated_ms = 0 if event.at_ms is None else at_ms
+    def _effective_ms(self, event: Event, at_ms: int, arrived_ms: int) -> int:
+        """Return when a change to live state counts as made. In the future, it would outrank live events to come."""
+        return min(at_ms, arrived_ms + self._ahead_ms) if event.clock else arrived_ms
+
+    def _item(self, timeline: Timeline, event: Item, at_ms: int, arrived_ms: int) -> None:
+        stated_ms, now_ms = 0 if event.at_ms is None else at_ms, self._effective_ms(event, at_ms, arrived_ms)
         if timeline is not self._live:
-            timeline.context.catalogue.put(event, now_ms, stated_ms)
+            timeline.context.catalogue.put(event, at_ms, stated_ms)
             if key_of(event.item) % self._shared.partitions != self._partition:
                 return  # every partition is sent a named clock's items, and one accounts for each
-        entry = self._catalogue.put(event, now_ms, stated_ms)
+        entry = self._catalogue.put(event, now_ms, stated_ms, arrived_ms + self._ahead_ms)
         self.ledger.received["item"] += 1
         self.ledger.fates["item"]["late" if entry is None else "learned"] += 1
         if entry is not None:

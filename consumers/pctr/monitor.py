@@ -40,7 +40,7 @@ class Monitor:
         for outcome in outcomes:
             totals.clicks += len(outcome.clicks) if outcome.stamp else 0
             if outcome.user:
-                totals.activeness[min(int(outcome.activeness * 10), 9)] += 1
+                totals.activeness[min(max(math.ceil(outcome.activeness * 10) - 1, 0), 9)] += 1
                 totals.activeness_sum += outcome.activeness
             if outcome.duel is not None:
                 totals.duels["challenger" if outcome.duel > 0 else "champion" if outcome.duel < 0 else "tie"] += 1

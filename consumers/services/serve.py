@@ -2,13 +2,16 @@
 
 import gc
 import signal
+import socket
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, CollectorRegistry, generate_latest
+from starlette.exceptions import HTTPException
 
 from consumers.services.metrics import ServiceCollector
 from streaming.config import Config
+from streaming.guard import Guard, require_safe_binding
 from streaming.kafka.cluster import Cluster
 from streaming.kafka.pulse import Service
 from streaming.kafka.worker import Worker
@@ -16,6 +19,7 @@ from streaming.processes import free_port
 
 
 def serve(service: Service, config: Config, host: str, port: int) -> None:
+    require_safe_binding(host, config.gateway.api_key)
     free_port(port, host)
     worker = make_worker(service, Cluster(config))
     registry = CollectorRegistry()
@@ -23,7 +27,7 @@ def serve(service: Service, config: Config, host: str, port: int) -> None:
     stop = threading.Event()
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, lambda *_: stop.set())
-    with _http_server(host, port, registry) as server:
+    with _http_server(host, port, registry, Guard(config.gateway.api_key, ["/healthz"])) as server:
         threading.Thread(target=server.serve_forever, args=[60], daemon=True).start()
         gc.freeze()
         gc.set_threshold(50_000, 20, 100)  # a batch makes many objects and no cycles
@@ -47,10 +51,15 @@ def make_worker(service: Service, cluster: Cluster) -> Worker:
     return Worker(cluster, service, lambda _: LearnerTask(cluster) if trains else IdleTask(), batch=64)
 
 
-def _http_server(host: str, port: int, registry: CollectorRegistry) -> ThreadingHTTPServer:
+def _http_server(host: str, port: int, registry: CollectorRegistry, guard: Guard) -> ThreadingHTTPServer:
     class Handler(BaseHTTPRequestHandler):
         def do_GET(self) -> None:
             path = self.path.partition("?")[0]
+            headers = [(name.lower().encode(), value.encode("latin-1")) for name, value in self.headers.items()]
+            try:
+                guard.check({"path": path, "headers": headers})
+            except HTTPException as refusal:
+                return self.send_error(refusal.status_code, explain=refusal.detail)
             if path not in ("/metrics", "/healthz"):
                 return self.send_error(404)
             self.send_response(200)
@@ -62,4 +71,7 @@ def _http_server(host: str, port: int, registry: CollectorRegistry) -> Threading
         def log_message(self, format: str, *args: object) -> None:
             """Scrapes are not news."""
 
-    return ThreadingHTTPServer((host, port), Handler)
+    class Server(ThreadingHTTPServer):
+        address_family = socket.AF_INET6 if ":" in host else socket.AF_INET
+
+    return Server((host, port), Handler)

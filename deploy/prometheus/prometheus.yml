@@ -10,8 +10,11 @@ scrape_configs:
     authorization: {credentials_file: ../api-key}
     dns_sd_configs: [{names: [gateway], type: A, port: 8080, refresh_interval: 10s}]
   - job_name: joiner
+    authorization: {credentials_file: ../api-key}
     dns_sd_configs: [{names: [joiner], type: A, port: 9100, refresh_interval: 10s}]
   - job_name: pctr
+    authorization: {credentials_file: ../api-key}
     dns_sd_configs: [{names: [pctr], type: A, port: 9100, refresh_interval: 10s}]
   - job_name: learner
+    authorization: {credentials_file: ../api-key}
     dns_sd_configs: [{names: [learner], type: A, port: 9100, refresh_interval: 10s}]

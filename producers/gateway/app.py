@@ -13,17 +13,18 @@ from starlette.routing import Route, Router
 from starlette.types import Receive, Scope, Send
 
 from producers.gateway import dashboard, intake, openapi
-from producers.gateway.backend import Backend, now_ms
+from producers.gateway.backend import Backend
 from producers.gateway.bodies import read_body, send_json
 from producers.gateway.errors import Failure, status_of
-from producers.gateway.guard import Guard
 from producers.gateway.metrics import Metrics
 from producers.gateway.traffic import Traffic
 from streaming import limits
 from streaming.errors import BadInputError, SlatestreamError
 from streaming.events import Erase
+from streaming.guard import Guard
 from streaming.parse import parse_request, to_json
 from streaming.verdict import verdict
+from streaming.wall_clock import now_ms
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ class App:
     def __init__(self, backend: Backend, *, api_key: str = "", siblings: Sequence[str] = ()) -> None:
         self._backend = backend
         self._guard = Guard(api_key, [*_PROBES, *dashboard.PUBLIC_PATHS])
-        self._metrics = Metrics(backend.log, siblings)
+        self._metrics = Metrics(backend.log, siblings, api_key)
         self._traffic = Traffic(time.perf_counter())
         self.history = dashboard.History(self.status)
         self._posts = {"/rank": self._rank, "/events": self._events}

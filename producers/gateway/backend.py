@@ -1,6 +1,5 @@
 """What the HTTP layer stands on. None of it has to be Kafka."""
 
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -40,7 +39,3 @@ class Backend:
     log: EventLog
     status: Callable[[], dict[str, Any]]
     """The other services' facts, without I/O."""
-
-
-def now_ms() -> int:
-    return time.time_ns() // 10**6

@@ -2,8 +2,8 @@
 
 import asyncio
 
-from streaming.hashing import key_of
-from streaming.stores.profiles import Profiles, record_key
+from streaming.hashing import key_of, record_key
+from streaming.stores.profiles import Profiles
 
 
 class Erasures:

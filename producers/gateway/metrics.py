@@ -19,8 +19,8 @@ _FAMILY = re.compile(r"^(# HELP (\S+).*\n# TYPE .*\n)((?:[^#].*\n)*)", re.MULTIL
 
 
 class Metrics:
-    def __init__(self, log: EventLog, siblings: Sequence[str]) -> None:
-        self._siblings = siblings
+    def __init__(self, log: EventLog, siblings: Sequence[str], api_key: str) -> None:
+        self._siblings, self._headers = siblings, {"Authorization": f"Bearer {api_key}"}
         self._registry = registry = CollectorRegistry()
         registry.register(_LogCollector(log))
         ProcessCollector(registry=registry)
@@ -49,7 +49,7 @@ class Metrics:
         """Return this process's metrics with those of every sibling that answers."""
         pages = [generate_latest(self._registry).decode()]
         if self._siblings:
-            async with aiohttp.ClientSession(timeout=_SIBLING_TIMEOUT, raise_for_status=True) as session:
+            async with aiohttp.ClientSession(headers=self._headers, timeout=_SIBLING_TIMEOUT) as session:
                 pages += await asyncio.gather(*(_fetch(session, url) for url in self._siblings))
         return merge(pages)
 
@@ -73,7 +73,7 @@ def merge(pages: Sequence[str]) -> str:
 
 async def _fetch(session: aiohttp.ClientSession, url: str) -> str:
     try:
-        async with session.get(url) as response:
+        async with session.get(url, raise_for_status=True) as response:
             return await response.text()
     except (OSError, aiohttp.ClientError):
         return ""

@@ -15,9 +15,9 @@ import uvloop
 from producers.gateway.app import App
 from producers.gateway.backend import Backend
 from producers.gateway.erasures import Erasures
-from streaming.binding import require_safe_binding
 from streaming.config import Config, GatewayConfig
 from streaming.errors import SlatestreamError
+from streaming.guard import require_safe_binding
 from streaming.kafka.board import Board
 from streaming.kafka.cluster import Cluster
 from streaming.kafka.follower import Follower, Handler
@@ -36,7 +36,7 @@ _SHUTDOWN_S = 6
 
 def serve(config: Config, siblings: Sequence[str] = ()) -> None:
     """Serve until SIGINT or SIGTERM. `siblings` are other services' metrics addresses, to merge into `/metrics`."""
-    require_safe_binding(config.gateway)
+    require_safe_binding(config.gateway.host, config.gateway.api_key)
     with suppress(KeyboardInterrupt), _bind(config.gateway) as listener:
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that queued impressions are flushed
         cluster = Cluster(config)

@@ -15,9 +15,12 @@ from numpy.typing import NDArray
 
 from producers.importer.log import Log, Progress
 from producers.importer.receipts import Keys, Note, Receipts
-from streaming.events import Click, Event, Impression, Item, Tick
+from producers.importer.timeline import is_opening
+from streaming.events import Click, Event, Impression, Item, Tick, User
+from streaming.hashing import key_of, record_key
 from streaming.kafka.bulk import BulkSender
 from streaming.kafka.cluster import Cluster
+from streaming.kafka.follower import read_table
 
 CHUNK_EVENTS = 500
 """So few that they stay in the CPU's cache from decoding to sending."""
@@ -53,12 +56,16 @@ def send_log(
     chunks = log.timeline.chunks(CHUNK_EVENTS)
     # The sender comes first: making it aborts what a killed import left open, so the receipts are final.
     with BulkSender(cluster) as bulk, Receipts(cluster, log.timeline) as receipts:
+        erased = read_table(cluster, "erasures").keys() if log.counts[User] else set[bytes]()
         resumed = receipts.unfinished  # then the earlier run's windows are still open
         while done < log.total:
             spare, stop, last = room() or math.inf, done + TRANSACTION_EVENTS, None
             seen: list[tuple[Keys, NDArray[np.bool_]]] = []
             while spare > 0 and done < stop and (rows := next(chunks, None)):
                 events = log.timeline.decode(rows)
+                for event in compress(events, is_opening(rows.keys[0])) if erased else ():
+                    if type(event) is User and record_key(key_of(event.user)) in erased:
+                        event.at_ms = 1  # a row with no date may be older than the erasure, and the joiner drops it
                 keys = receipts.identify(rows, events)
                 known = receipts.known(keys)
                 new = ~known if resend_old else ~known & ~receipts.forgotten(keys)

@@ -15,9 +15,9 @@ from typing import Self
 from msgspec.structs import replace
 
 from slatestream.launcher.service import ORDERS_VARIABLE
-from streaming.binding import require_safe_binding
 from streaming.config import Config
 from streaming.errors import SlatestreamError
+from streaming.guard import require_safe_binding
 from streaming.kafka.broker import Broker, with_hosts
 from streaming.kafka.cluster import Cluster
 from streaming.processes import Child, free_port
@@ -71,7 +71,7 @@ class Stack:
 
     def _start(self) -> None:
         gateway = self.config.gateway
-        require_safe_binding(gateway)
+        require_safe_binding(gateway.host, gateway.api_key)
         if threading.current_thread() is threading.main_thread():
             before = signal.signal(signal.SIGTERM, signal.default_int_handler)
             self._cleanup.callback(signal.signal, signal.SIGTERM, before)

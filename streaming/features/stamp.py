@@ -22,7 +22,7 @@ HASH, PLACE, AGE_H, CLICKS = 1, 2, 3, 4
 EXPECTED = CLICKS + spans.SPANS
 ITEM_FIELDS = EXPECTED + spans.SPANS
 
-MAX_BYTES = 200_000
+MAX_BYTES = 150_000
 """A larger stamp is not kept, so that every record fits Kafka's limit."""
 
 _head = struct.Struct("<IIfIq").unpack_from

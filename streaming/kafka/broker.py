@@ -4,6 +4,7 @@ import fcntl
 import socket
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import IO, Self
 
@@ -95,6 +96,8 @@ class Broker:
             settings = self._write_properties()
             self._lock.truncate(0)
             print(self.hosts, file=self._lock, flush=True)
+            with suppress(FileNotFoundError):  # it may hold the cause of a crash
+                (self._data / "broker.log").replace(self._data / "broker.log.1")
             with (self._data / "broker.log").open("wb") as log:
                 if not (self._data / "kafka" / "meta.properties").exists():
                     tool = ["kafka.tools.StorageTool", "format", f"--cluster-id={_CLUSTER_ID}", "-c", settings]

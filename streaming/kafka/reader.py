@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Self, cast
 
-from confluent_kafka import Consumer, KafkaException, Message, TopicPartition
+from confluent_kafka import KafkaError, KafkaException, Message, TopicPartition
 
 from streaming.kafka.clients import TRANSACTION_S, KafkaDownError, Settings, explained, make_consumer
 from streaming.kafka.cluster import Cluster, Span
@@ -21,6 +21,7 @@ class Reader:
     def __init__(self, cluster: Cluster, settings: Settings | None = None) -> None:
         self._cluster = cluster
         self._consumer = make_consumer(cluster.kafka, {"auto.offset.reset": "earliest", **(settings or {})})
+        self._errors: list[KafkaError] = []
 
     def __enter__(self) -> Self:
         return self
@@ -64,15 +65,12 @@ class Reader:
             yield from (message for message in batch if cast(int, message.offset()) < span.end)
 
     def poll(self, limit: int, timeout_s: float = 0) -> list[Message]:
-        return consume(self._consumer, limit, timeout_s)
-
-
-def consume(consumer: Consumer, limit: int, timeout_s: float) -> list[Message]:
-    """Return the next records. The client retries what it can by itself, so an error among them is raised."""
-    batch = consumer.consume(limit, timeout_s)
-    for error in filter(None, map(Message.error, batch)):
-        raise KafkaException(error)
-    return batch
+        """An error waits for the next call, so that the records that came with it are not lost."""
+        if self._errors:
+            raise KafkaException(self._errors.pop())
+        batch = self._consumer.consume(limit, timeout_s)
+        self._errors = list(filter(None, map(Message.error, batch)))[:1]
+        return [message for message in batch if not message.error()] if self._errors else batch
 
 
 def headers_of(message: Message) -> Headers | None:

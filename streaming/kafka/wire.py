@@ -3,7 +3,9 @@
 from typing import Any
 
 from confluent_kafka import murmur2
+from msgspec.structs import replace
 
+from streaming import limits
 from streaming.codec import Codec
 from streaming.errors import BadInputError, StoredFormatError
 from streaming.events import Click, Decision, Event, Impression, Item, Tick, routing_key
@@ -41,7 +43,11 @@ def to_record(event: Event, value: bytes | None = None) -> tuple[bytes | None, b
         headers = [(_DECISION, _decisions.encode(event.decision))]
     elif type(event) is Click and event.relay:
         headers = [(_RELAY, event.relay.encode())]
-    return routing_key(event).encode() or None, value or encode_event(event), headers
+    value = value or encode_event(event)
+    if len(value) > limits.EVENT_BYTES and type(event) is Impression and event.decision:
+        # A request may be larger than an event. Its features are in the decision, so it is learned all the same.
+        value = encode_event(replace(event, fields=None, inline=None, candidates=None, propensities=None))
+    return routing_key(event).encode() or None, value, headers
 
 
 def from_record(value: bytes | None, headers: Headers | None) -> Event:

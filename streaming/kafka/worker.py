@@ -23,7 +23,6 @@ from streaming.errors import SlatestreamError
 from streaming.kafka.clients import TRANSACTION_S, KafkaDownError, describe, make_consumer
 from streaming.kafka.cluster import Cluster
 from streaming.kafka.pulse import INPUTS, STANDBY, Pulse, PulseSender, Service
-from streaming.kafka.reader import consume
 from streaming.kafka.writer import Writer
 
 Record = Message
@@ -129,9 +128,9 @@ class Worker:
             stop.wait(0.5)
 
     def _turn(self) -> None:
-        consume(self._member, 1, 0)  # serves its rebalances
+        _consume(self._member, 1, 0)  # serves its rebalances
         urgent = any(slot.restoring or slot.task.busy for slot in self._slots.values())
-        records = consume(self._reader, self._batch, 0 if urgent else _BATCH_S)
+        records = _consume(self._reader, self._batch, 0 if urgent else _BATCH_S)
         if self._slots:
             writer = self._writer = self._writer or self._open_writer()
             batches = self._sort(records)
@@ -261,6 +260,14 @@ class Worker:
         for consumer in (self._member, self._reader):
             with suppress(KafkaException):
                 consumer.close()
+
+
+def _consume(consumer: Consumer, limit: int, timeout_s: float) -> list[Record]:
+    """Return the next records. The client retries what it can by itself, so an error among them is raised."""
+    batch = consumer.consume(limit, timeout_s)
+    for error in filter(None, map(Message.error, batch)):
+        raise KafkaException(error)
+    return batch
 
 
 def _pulse(slot: _Slot) -> Pulse:

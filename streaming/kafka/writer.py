@@ -116,9 +116,9 @@ class Writer:
         return None
 
 
-def _in_time(call: Callable[[], None]) -> None:
+def _in_time(call: Callable[[], object]) -> None:
     """Give up on a call that outlasts a transaction. Sending offsets can ignore its timeout (librdkafka #5456)."""
-    outcome: Future[None] = Future()
+    outcome: Future[object] = Future()
 
     def attempt() -> None:
         try:

@@ -56,10 +56,11 @@ class Catalogue:
     def __len__(self) -> int:
         return len(self.table)
 
-    def put(self, event: Item, now_ms: int, stated_ms: int | None = None) -> Entry | None:
+    def put(self, event: Item, now_ms: int, stated_ms: int | None = None, horizon_ms: int = 2**62) -> Entry | None:
         """Apply an item event that arrived now, and return the entry to store, or None if a later one has come.
 
         `stated_ms` is the event's own time as the caller judges it, or 0. By default a future one is taken as now.
+        One beyond `horizon_ms` dates the item, but outranks only the events up to then.
         """
         stated_ms = min(event.at_ms or 0, now_ms) if stated_ms is None else stated_ms
         born_ms = latest_ms = 0
@@ -68,7 +69,7 @@ class Catalogue:
         if 0 < stated_ms < latest_ms:
             return None
         # A removal always has a time, so that an old event sent again cannot undo it.
-        latest_ms = stated_ms or (now_ms if event.removed else 0)
+        latest_ms = min(stated_ms, horizon_ms) or (now_ms if event.removed else 0)
         entry = Entry(event.fields, born_ms or (0 if event.removed else stated_ms), now_ms, latest_ms, event.removed)
         return entry if self._set(event.item, entry) else None
 

@@ -19,10 +19,6 @@ _SIZE = PROFILE.itemsize
 _BLANK = np.zeros(1, PROFILE)
 
 
-def record_key(user: int) -> bytes:
-    return user.to_bytes(8, "big")
-
-
 class Profiles:
     def __init__(self, config: Config) -> None:
         self.table: Rows[int] = Rows(PROFILE)

@@ -5,13 +5,12 @@ import json
 from consumers.backtest.sources import Period
 from consumers.backtest.topic import TopicSource
 from streaming.events import Impression
-from streaming.hashing import key_of
+from streaming.hashing import key_of, record_key
 from streaming.kafka.bulk import BulkSender
 from streaming.kafka.history import read_events
 from streaming.kafka.writer import Writer
 from streaming.records import ERASURE, Erasure
 from streaming.stores.catalogue import ENTRY, Entry
-from streaming.stores.profiles import record_key
 from tests.backtest.logs import log, ms
 
 

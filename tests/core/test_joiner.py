@@ -3,7 +3,7 @@ import math
 import pytest
 
 from consumers.joiner import Joiner
-from streaming.events import RankRequest
+from streaming.events import Erase, RankRequest
 from streaming.features import stamp
 from streaming.policy.ranker import Ranker
 from streaming.settings import load_config
@@ -259,3 +259,14 @@ def test_profiles_and_items_are_bounded_and_the_catalogue_outlasts_stray_ids():
     assert max(len(joiner.profiles), len(catalogue)) <= 101
     assert "listed" in catalogue.table.index
     assert (joiner.profiles.view("u0", ms(0)), joiner.profiles.view("u999", ms(0))["impressions"]) == (None, 1)
+
+
+def test_a_log_whose_times_run_ahead_does_not_outrank_live_events():
+    catalogue = Catalogue(load_config())
+    joiner = Joiner(load_config(), catalogue)
+    imported = [item("a", 9 * HOUR, clock="log")[1], Erase(user="u", at_ms=ms(9 * HOUR), clock="log")]
+
+    joiner.process([*((ms(0), event) for event in imported), item("a", HOUR, removed=True), came(HOUR)])
+
+    assert catalogue.removed == {"a"}
+    assert fates(joiner, "return") == {"learned": 1}

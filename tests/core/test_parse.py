@@ -9,6 +9,8 @@ from hypothesis import strategies as st
 from slatestream import Engine
 from streaming import limits
 from streaming.errors import BadInputError
+from streaming.events import Decision, Impression
+from streaming.kafka.wire import from_record, to_record
 from streaming.parse import encode_event, parse_event, parse_request
 from streaming.settings import load_config
 from streaming.timestamps import to_ms
@@ -117,3 +119,30 @@ def test_settings_come_from_the_file_then_the_environment_then_set(tmp_path):
 def test_a_wrong_setting_is_named(override, message):
     with pytest.raises(BadInputError, match=message):
         load_config(overrides=[override])
+
+
+def test_kubernetes_service_links_are_not_settings():
+    links = {"SERVICE_HOST": "10.0.0.7", "PORT": "tcp://10.0.0.7:8080", "PORT_8080_TCP_PORT": "8080"}
+
+    assert load_config(env={f"SLATESTREAM_GATEWAY_{name}": value for name, value in links.items()}) == load_config()
+
+
+def test_k_may_be_any_size_unless_the_slate_would_be_too_long():
+    assert len(Engine().rank({"items": ["a", "b"], "k": 10**30})["items"]) == 2
+    with pytest.raises(BadInputError, match="slate size"):
+        parse_request(json.dumps({"items": list(range(300)), "k": 300}).encode())
+
+
+def test_an_item_that_would_outgrow_a_kafka_record_is_refused():
+    fields = {f"f{number}": [0] * limits.LIST_VALUES for number in range(28)}
+
+    with pytest.raises(BadInputError, match="as stored"):
+        parse_event(json.dumps({"event": "item", "item": "a", "fields": fields}).encode())
+
+
+def test_a_served_slate_fits_a_record_however_large_its_request():
+    inline = {f"i{number}": {"vector": [1 / 3] * 128} for number in range(400)}
+    decision = Decision(b"stamp", "learner")
+    served = Impression(id="r", user="u", items=["i7"], candidates=list(inline), inline=inline, decision=decision)
+
+    assert from_record(*to_record(served)[1:]) == Impression(id="r", user="u", items=["i7"], decision=decision)

@@ -69,6 +69,12 @@ def test_prometheus_scrapes_every_replica(stack, eventually):
     eventually(lambda: query(stack, "up") == [1] * 6)
 
 
+def test_no_replica_shows_its_metrics_without_the_key(stack):
+    targets = get(f"{stack.url('prometheus')}/api/v1/targets").json()["data"]["activeTargets"]
+
+    assert [httpx.get(target["scrapeUrl"]).status_code for target in targets] == [401] * 6
+
+
 def test_every_panel_has_data(stack, eventually):
     queries = [
         target["expr"].replace("$__rate_interval", "1m") for panel in PANELS for target in panel.get("targets", [])

@@ -2,8 +2,8 @@ import asyncio
 
 from producers.gateway.erasures import Erasures
 from streaming.config import Config
-from streaming.hashing import key_of
-from streaming.stores.profiles import Profiles, record_key
+from streaming.hashing import key_of, record_key
+from streaming.stores.profiles import Profiles
 
 KEY = record_key(key_of("u3"))
 

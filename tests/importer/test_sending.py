@@ -4,6 +4,7 @@ from random import Random
 import pytest
 from typer.testing import CliRunner
 
+from consumers.joiner import Joiner
 from producers.importer import pacing, receipts, sending
 from producers.importer.log import read_log
 from producers.importer.pacing import Joiners
@@ -15,6 +16,8 @@ from streaming.kafka.cluster import Cluster
 from streaming.kafka.follower import read_table
 from streaming.kafka.history import read_events
 from streaming.kafka.pulse import Pulse, PulseSender
+from streaming.kafka.writer import Writer
+from streaming.stores.catalogue import Catalogue
 
 START_S = 1773478800
 
@@ -170,3 +173,16 @@ def test_a_dry_run_reports_joins_and_exits_3_for_a_skipped_row(tmp_path):
     assert result.exit_code == 3
     assert "100.0% of clicks" in result.stdout
     assert "a.jsonl, line 6: not valid JSON" in result.stderr
+
+
+def test_an_undated_table_of_users_does_not_bring_an_erased_one_back(cluster, tmp_path):
+    joiner = Joiner(cluster.config, Catalogue(cluster.config))
+    joiner.process([(START_S * 1000, Erase(user="gone"))])
+    writer = Writer(cluster, "test")
+    writer.write_all("erasures", joiner.changes().erasures)
+    writer.commit()
+
+    send(write(tmp_path / "users.jsonl", [{"event": "user", "user": user} for user in ("gone", "kept")]), cluster)
+    joiner.process(read_events(cluster))
+
+    assert [bool(joiner.profiles.view(user, 0)) for user in ("gone", "kept")] == [False, True]

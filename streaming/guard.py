@@ -1,17 +1,23 @@
-"""Who may call the gateway: whoever has its key, or with no key, this machine's programs but not its web pages."""
+"""Who may call a service: whoever has its key, or with no key, this machine's programs but not its web pages."""
 
 import hmac
 from collections.abc import Collection
 from functools import lru_cache
+from ipaddress import ip_address
 
 from starlette.exceptions import HTTPException
 from starlette.types import Scope
 
-from streaming.binding import is_loopback
+from streaming.errors import BadInputError
 
 _NO_KEY = 'the API key is missing or wrong; send "Authorization: Bearer KEY"'
 _FOREIGN_HOST = "the Host header must be localhost or a loopback address, unless gateway.api_key is set"
 _FOREIGN_PAGE = "requests from other sites' pages are refused; call the gateway from your own server"
+
+
+def require_safe_binding(host: str, api_key: str) -> None:
+    if not api_key and not _is_loopback(host):
+        raise BadInputError(f'host "{host}" can be reached from other machines; set gateway.api_key, or use 127.0.0.1')
 
 
 class Guard:
@@ -39,7 +45,14 @@ class Guard:
             raise HTTPException(403, _FOREIGN_PAGE)
 
 
+def _is_loopback(name: str) -> bool:
+    try:
+        return ip_address(name).is_loopback
+    except ValueError:
+        return name.lower() == "localhost"
+
+
 @lru_cache(maxsize=64)
 def _names_this_machine(host: bytes) -> bool:
     name, colon, port = host.decode("latin-1").rpartition(":")
-    return is_loopback((name if colon and port.isdigit() else name + colon + port).strip("[]"))
+    return _is_loopback((name if colon and port.isdigit() else name + colon + port).strip("[]"))
