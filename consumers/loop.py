@@ -29,13 +29,14 @@ class Loop:
         *,
         watch: bool = False,
         own_times: bool = False,
+        monitored: bool = True,
         classifier: Classifier | None = None,
     ) -> None:
-        """`watch` and `own_times` are the joiner's."""
+        """`watch` and `own_times` are the joiner's, and `monitored` is the click model's."""
         self.config = config
         self.catalogue = Catalogue(config)
         self.joiner = Joiner(config, self.catalogue, in_process=True, watch=watch, own_times=own_times)
-        self.pctr = Pctr(config, self.catalogue, seed)
+        self.pctr = Pctr(config, self.catalogue, seed, monitored=monitored)
         if classifier is not None:
             self.pctr.adopt(RiverClickModel(config.pctr, classifier))
         self.learner = Learner(config, seed)

@@ -6,8 +6,8 @@ from streaming.settings import load_config
 
 
 def compile_kernels() -> None:
-    """Take a few events through each processor. It loads no torch."""
-    loop = Loop(load_config())
+    """Take a few events through each processor. It loads neither torch nor river."""
+    loop = Loop(load_config(), monitored=False)
     loop.ranker.warm_up()
     _, served = loop.ranker.rank(RankRequest(items=["a", "b", "c"], user="u", k=2, id="1"), 1)
     events: list[Event] = [
@@ -19,4 +19,5 @@ def compile_kernels() -> None:
     ]
     joined = loop.join([(event.at_ms or 1, event) for event in events], end=True)
     loop.learn(joined)
+    loop.catalogue.count_slates([])
     loop.learner.prepare(joined.transitions.transitions)

@@ -3,7 +3,7 @@
 `streaming.parse` reads them from JSON and writes them back.
 """
 
-from typing import Literal
+from typing import Literal, final
 
 from msgspec import Struct
 
@@ -29,24 +29,27 @@ class Decision(Struct, array_like=True, gc=False):
     """The seed of the Q network's challenger, or 0 where the duel was over new items."""
 
 
-class _Event(Struct, kw_only=True, gc=False):
+class _Event(Struct, kw_only=True, array_like=True, gc=False):
     at_ms: int | None = None
     """The event's own time, if it gave one."""
     clock: str = ""
     """The importer's or simulator's clock that the event belongs to. Live traffic has none."""
 
 
+@final
 class Item(_Event):
     item: str
     fields: Fields | None = None
     removed: bool = False
 
 
+@final
 class User(_Event):
     user: str
     fields: Fields | None = None
 
 
+@final
 class Impression(_Event):
     id: str
     user: str
@@ -60,6 +63,7 @@ class Impression(_Event):
     decision: Decision | None = None
 
 
+@final
 class Click(_Event):
     impression: str
     user: str
@@ -69,14 +73,17 @@ class Click(_Event):
     """Set, in a record header, on the copies by which joiners look for the impression of a click with no user."""
 
 
+@final
 class Return(_Event):
     user: str
 
 
+@final
 class Erase(_Event):
     user: str
 
 
+@final
 class Tick(_Event):
     signal: Literal["alive", "end"] | None = None
     """`alive` is a gateway's heartbeat, whose absence marks an outage. `end` closes a named clock."""
@@ -101,14 +108,10 @@ class RankRequest(Struct, kw_only=True, gc=False):
 
 def routing_key(event: Event) -> str:
     """Return the Kafka key that an event belongs under: its user, else its impression or item. Ticks have none."""
-    match event:
-        case Impression():
-            return event.user or event.id
-        case Click():
-            return event.user or event.impression or event.item
-        case Item():
-            return event.item
-        case Tick():
-            return ""
-        case _:
-            return event.user
+    if type(event) is Impression:
+        return event.user or event.id
+    if type(event) is Click:
+        return event.user or event.impression or event.item
+    if type(event) is Item:
+        return event.item
+    return "" if type(event) is Tick else event.user

@@ -7,6 +7,9 @@ from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
+from llvmlite import ir
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
 from xxhash import xxh3_64_hexdigest
@@ -26,6 +29,7 @@ index = cast(Callable[[Any], int], np.uint64)
 
 _numba: Any = numba  # its stubs leave out the settings and flags used here
 _CACHE = _numba.config.CACHE_DIR or user_cache_path("slatestream") / "kernels"
+_LINE_BYTES = 64
 _OPTIONS = {"error_model": "numpy", "fastmath": {"reassoc", "contract", "arcp", "nsz", "afn"}, "no_cfunc_wrapper": True}
 
 
@@ -51,3 +55,26 @@ def kernel(function: F) -> F:
 def step(function: F) -> F:
     """Compile a function that only kernels call. It may not allocate, which spares it all reference counting."""
     return cast(F, _numba.njit(function, no_cpython_wrapper=True, _nrt=False, **_OPTIONS))
+
+
+@intrinsic
+def _hint(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        to_read, keep_close, data = map(cgutils.int32_t, (0, 3, 1))
+        pointer = builder.inttoptr(arguments[0], cgutils.voidptr_t)
+        builder.call(
+            builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=shape), [pointer, to_read, keep_close, data]
+        )
+
+    return _numba.void(_numba.int64), generate
+
+
+@step
+def prefetch(array: Records, first: int, count: int) -> None:
+    """Start loading some rows into the cache. Asking for many before using any lets the waits for memory overlap."""
+    address = wide(array.ctypes.data) + first * array.strides[0]
+    end = address + count * array.strides[0]
+    while address < end:
+        _hint(address)
+        address = (address | (_LINE_BYTES - 1)) + 1

@@ -1,8 +1,8 @@
 """Reads events and rank requests from JSON or from dicts, and writes events back as the same JSON."""
 
 import json
-from collections.abc import Sequence
-from typing import Any, Generic, TypeVar, cast
+from collections.abc import Callable, Sequence
+from typing import Any, Generic, TypeVar
 
 import msgspec
 
@@ -29,17 +29,17 @@ _encode = msgspec.json.Encoder(enc_hook=_plain).encode
 
 class _Reader(Generic[T]):
     def __init__(self, shape: Any) -> None:
-        self._decode = msgspec.json.Decoder(shape).decode
+        self._decode: Callable[[Json], T] = msgspec.json.Decoder(shape).decode
 
     def read(self, data: Json) -> T:
         try:
             try:
-                return cast(T, self._decode(data))
+                return self._decode(data)
             except msgspec.ValidationError:
                 raise
             except msgspec.DecodeError:
                 # Python's own writer spells a missing number as a bare NaN, which strict JSON lacks.
-                return cast(T, self._decode(_encode(json.loads(bytes(data)))))
+                return self._decode(_encode(json.loads(bytes(data))))
         except msgspec.ValidationError as error:
             raise BadInputError(_explain(str(error))) from None
         except RecursionError:
@@ -181,7 +181,7 @@ def _id(value: str | int | None) -> str:
 
 def _ids(refs: Sequence[str | int | ItemRef], inline: dict[str, Fields], propensities: dict[str, float]) -> list[str]:
     """Return each id once, in order, and collect what its first mention carries."""
-    ids = cast(list[str], refs)
+    ids: list[str] = refs  # type: ignore[assignment]
     try:
         "".join(ids)  # the quickest way to learn that every entry is already a string
     except TypeError:
@@ -201,7 +201,7 @@ def _ids(refs: Sequence[str | int | ItemRef], inline: dict[str, Fields], propens
 
 def _refs(ids: list[str], inline: dict[str, Fields] | None, propensities: dict[str, float] | None) -> schema.Candidates:
     if not inline and not propensities:
-        return cast(schema.Candidates, ids)
+        return ids  # type: ignore[return-value]
     inline, propensities = inline or {}, propensities or {}
     return [
         ItemRef(item, inline.get(item), propensities.get(item)) if item in inline or item in propensities else item

@@ -21,6 +21,8 @@ def to_ms(timestamp: int | float | str) -> int:
     >>> to_ms("2027-01-02 09:00:00"), to_ms(1798880400), to_ms("1798880400000000")
     (1798880400000, 1798880400000, 1798880400000)
     """
+    if type(timestamp) is int and _LAST_S <= timestamp < _LAST_S * 10**3:
+        return timestamp
     if isinstance(timestamp, str):
         text = timestamp.strip()
         if not _NUMBER.fullmatch(text):

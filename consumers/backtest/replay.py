@@ -24,7 +24,7 @@ from streaming.records import Outcome
 Arrival = tuple[int, Event]
 
 _STALENESS = 200  # a batch is scored by a model that lacks at most one slate in this many
-_MAX_SLATES, _MAX_EVENTS = 512, 8_192
+_MAX_SLATES, _MAX_EVENTS = 64, 8_192
 
 
 class Start(Struct):
@@ -45,7 +45,7 @@ class Options(Struct, frozen=True, kw_only=True):
 
 class Replay:
     def __init__(self, config: Config, options: Options, start: Start, classifier: Classifier | None = None) -> None:
-        self.loop = Loop(config, options.seed, watch=True, classifier=classifier)
+        self.loop = Loop(config, options.seed, watch=True, monitored=False, classifier=classifier)
         self.loop.joiner.restore(Changes([], [], start.erasures))
         for key, record in start.items:
             self.loop.catalogue.apply_entry(key, record)

@@ -5,7 +5,7 @@ import numpy as np
 from streaming.config import Config
 from streaming.features import profile, spans, stamp
 from streaming.features.stamp import as_words
-from streaming.jit import Doubles, Records, Words, kernel, wide
+from streaming.jit import Doubles, Records, Words, kernel, prefetch, wide
 from streaming.stores.profiles import Profiles
 from streaming.timestamps import MINUTE_MS
 
@@ -107,6 +107,7 @@ def _tally(records: Records, row: int, impressions: int, clicks: int, returns: i
 
 @kernel
 def _admit(records: Records, row: int, now_ms: int, spacing_ms: int, impressions: int, clicks: int) -> bool:
+    prefetch(records, row, 1)  # the rest of it is about to be stamped and changed
     _tally(records, row, impressions, clicks, wide(0))
     user = records[row]
     user.live = 1

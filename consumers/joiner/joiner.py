@@ -97,19 +97,19 @@ class Joiner:
             else:
                 timeline = live
                 at_ms = arrived_ms if event.at_ms is None else min(event.at_ms, arrived_ms + self._ahead_ms)
-            if isinstance(event, Tick):
+            if type(event) is Tick:
                 self._tick(event, arrived_ms)
                 continue
-            if isinstance(event, Item):
+            if type(event) is Item:
                 self._item(timeline, event, at_ms, arrived_ms)
                 continue
             user, kind = key_of(event.user), _KINDS[type(event)]
-            received[kind] += not (isinstance(event, Click) and event.relay)
-            if erased and at_ms < erased.get(user, 0) and not isinstance(event, Erase):
+            received[kind] += not (type(event) is Click and event.relay)
+            if erased and at_ms < erased.get(user, 0) and type(event) is not Erase:
                 self.ledger.fates[kind]["erased"] += 1
-            elif isinstance(event, Impression):
+            elif type(event) is Impression:
                 timeline.impressions.take(event, user, at_ms)
-            elif isinstance(event, Click):
+            elif type(event) is Click:
                 timeline.clicks.take(event, user, at_ms)
             else:
                 self._user_event(timeline, event, user, at_ms, self._effective_ms(event, at_ms, arrived_ms))
@@ -179,7 +179,7 @@ class Joiner:
     def _check_for_outage(self, arrived_ms: int, event: Event) -> None:
         if arrived_ms - self._alive_ms > OUTAGE_MS >= self._alive_ms - self._beat_ms:
             self._live.position.interrupted_ms, self._live.position.blind_until_ms = self._alive_ms, arrived_ms
-        if not event.clock and not isinstance(event, Tick):
+        if not event.clock and type(event) is not Tick:
             self._alive_ms = arrived_ms
 
     def _clock(self, clock: int, arrived_ms: int) -> Timeline:
@@ -237,9 +237,9 @@ class Joiner:
 
     def _user_event(self, timeline: Timeline, event: Return | User | Erase, user: int, at_ms: int, now_ms: int) -> None:
         activity, fates = timeline.context.activity, self.ledger.fates[_KINDS[type(event)]]
-        if isinstance(event, Erase):
+        if type(event) is Erase:
             self._erase(user, at_ms if self._ahead_ms else now_ms)
-        elif isinstance(event, User):
+        elif type(event) is User:
             activity.described(user, pack_fields(event.fields), now_ms)
         elif joint_key(user, at_ms) in timeline.windows.past.entries:
             fates["repeated"] += 1

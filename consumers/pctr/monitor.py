@@ -3,9 +3,10 @@
 import math
 from bisect import bisect
 from collections import deque
+from functools import cached_property
+from typing import Any
 
 from msgspec import Struct, field
-from river import drift, metrics
 
 from streaming.records import Outcome
 from streaming.status import CalibrationBin, PctrReport
@@ -33,7 +34,12 @@ class Monitor:
     def __init__(self, totals: Totals | None = None) -> None:
         self._totals = totals or Totals()
         self._recent = deque(self._totals.recent, _WINDOW_ITEMS)
-        self._drift = drift.ADWIN(delta=1e-4)
+
+    @cached_property
+    def _drift(self) -> Any:
+        from river.drift import ADWIN  # river takes most of a second to load, and only a watched model needs it
+
+        return ADWIN(delta=1e-4)
 
     def count(self, outcomes: list[Outcome]) -> None:
         totals = self._totals
@@ -83,6 +89,8 @@ class Monitor:
         )
         if not self._recent:
             return report
+        from river import metrics
+
         loss, auc = metrics.LogLoss(), metrics.ROCAUC()
         bins: dict[int, list[tuple[float, bool]]] = {}
         for chance, clicked in self._recent:

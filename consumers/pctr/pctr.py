@@ -13,16 +13,17 @@ from streaming.records import Outcome, OutcomeBatch
 from streaming.status import PctrReport
 from streaming.stores.catalogue import Catalogue
 
-_CHUNK = 256  # slates expanded at once: their features then stay in the processor's cache
+_CHUNK = 48  # slates expanded at once: their features then stay in the processor's cache
 _WHAT = "the click model's checkpoint"
 
 
 class Pctr:
-    def __init__(self, config: Config, catalogue: Catalogue, seed: int = 0) -> None:
+    def __init__(self, config: Config, catalogue: Catalogue, seed: int = 0, *, monitored: bool = True) -> None:
+        """Unless it is `monitored`, its report has no rolling metrics or drift alarms."""
         self.click = ClickModel(config.pctr, seed)
         self.trials = Trials(config)
         self._config, self._catalogue = config, catalogue
-        self._monitor = Monitor()
+        self._monitor, self._monitored = Monitor(), monitored
         self._next_row = 0
 
     @property
@@ -30,8 +31,8 @@ class Pctr:
         return self.click.slates
 
     def process(self, batch: OutcomeBatch) -> None:
-        for shown in batch.shown:
-            self._catalogue.count_shown(shown)
+        if batch.shown:
+            self._catalogue.count_slates(batch.shown)
         for click in batch.clicked:
             self._catalogue.count_click(click)
         if batch.outcomes:
@@ -84,7 +85,7 @@ class Pctr:
             for slot, value in outcome.clicks:
                 clicked[state + 1 + slot], values[state + 1 + slot] = 1.0, value
         weights = np.array([outcome.weight for outcome in outcomes], np.float32)
-        watched = self._monitor.sample(self.learned, len(outcomes))
+        watched = self._monitor.sample(self.learned, len(outcomes)) if self._monitored else ()
         chances = self.click.learn(features, Labels(clicked, values, weights), memory=self._config.pctr.memory)
         for i in watched:
             self._monitor.watch(outcomes[i], chances[states[i] + 1 : states[i + 1]].tolist())

@@ -1,7 +1,9 @@
 """One partition of `events`: routing, dead letters and ticks around a joiner, and its changelog."""
 
+from msgspec import Struct, field
+
 from consumers.joiner import Joiner
-from consumers.joiner.output import Changes, Joined
+from consumers.joiner.output import Changes, Records
 from consumers.services.packing import OUTCOMES, TRANSITIONS, pack
 from streaming.codec import Codec
 from streaming.errors import BadInputError
@@ -12,7 +14,7 @@ from streaming.kafka.dead_letters import write_dead_letter
 from streaming.kafka.follower import Follower
 from streaming.kafka.reader import Reader, headers_of
 from streaming.kafka.topics import Topic
-from streaming.kafka.wire import FORWARDED, from_record, is_broadcast, partition_of, to_record
+from streaming.kafka.wire import FORWARDED, Headers, from_record, is_broadcast, partition_of, to_record
 from streaming.kafka.worker import Batch, Record, Restore, Task
 from streaming.kafka.writer import Writer
 from streaming.ledger import Ledger
@@ -21,10 +23,23 @@ from streaming.wall_clock import now_ms
 
 _CHANGELOG: tuple[Topic, ...] = ("profiles", "state", "erasures")  # in the order of `Changes`
 _TICK_MS = 250
+_SLICE = 200  # events taken from decoding to encoding at once, so that they stay in the processor's cache
 
 OFFSET_KEY = b"offset"
 OFFSET = Codec("the joiner's offset", int)
 """Kept in `state` too, since Kafka forgets a group's offsets after a week with no member, and keeps its events."""
+
+
+class _Draft(Struct):
+    """What one transaction will write."""
+
+    dead: list[tuple[Record, str]] = []
+    events: list[tuple[int, bytes | None, bytes, Headers | None]] = []
+    """Records for other partitions."""
+    outcomes: list[bytes] = []
+    transitions: list[bytes] = []
+    items: Records = []
+    changelog: list[dict[bytes, bytes | None]] = field(default_factory=lambda: [{} for _ in _CHANGELOG])
 
 
 class SharedCatalogue:
@@ -87,43 +102,50 @@ class JoinerTask(Task):
         self._shared.release()
 
     def _join(self, records: list[Record], writer: Writer) -> None:
+        """Everything is encoded first, so that the transaction is open only while it is sent."""
+        draft = _Draft()
+        for first in range(0, len(records), _SLICE):
+            joined = self._joiner.process(self._route(records[first : first + _SLICE], draft))
+            draft.outcomes += pack(joined.outcomes, OUTCOMES)
+            draft.transitions += pack(joined.transitions, TRANSITIONS)
+            draft.items += joined.items
+            others = [partition for partition in range(self._cluster.partitions) if partition != self._partition]
+            draft.events += [(other, *to_record(relay)) for relay in joined.relays for other in others]
+            for table, changes in zip(draft.changelog, self._joiner.changes(), strict=True):
+                table.update(changes)
+        self._write(draft, writer)
+
+    def _route(self, records: list[Record], draft: _Draft) -> list[tuple[int, Event]]:
+        """Return the events that belong here, with their arrival times."""
         arrivals: list[tuple[int, Event]] = []
-        misplaced: list[tuple[int, Event, bytes | None]] = []
-        dead: list[tuple[Record, str]] = []
         here, partitions = self._partition, self._cluster.partitions
         for record in records:
             try:
                 event = from_record(record.value(), headers_of(record))
             except BadInputError as error:
-                dead.append((record, str(error)))
+                draft.dead.append((record, str(error)))
                 self._joiner.ledger.dead_letter()
                 continue
             home = partition_of(routing_key(event), partitions)
             if home == here or is_broadcast(event) or (type(event) is Click and event.relay):
                 arrivals.append((record.timestamp()[1], event))
             else:
-                misplaced.append((home, event, record.value()))
-        joined = self._joiner.process(arrivals)
-        changes = self._joiner.changes()
-        for record, reason in dead:
-            write_dead_letter(writer, record, reason)
-        for home, event, raw in misplaced:
-            key, value, headers = to_record(event, raw)
-            writer.write("events", key, value, home, [*(headers or ()), FORWARDED])
-        self._write(joined, changes, writer)
+                key, value, headers = to_record(event, record.value())
+                draft.events.append((home, key, value, [*(headers or ()), FORWARDED]))
+        return arrivals
 
-    def _write(self, joined: Joined, changes: Changes, writer: Writer) -> None:
-        for record in pack(joined.outcomes, OUTCOMES):
-            writer.write("outcomes", None, record)
-        for record in pack(joined.transitions, TRANSITIONS):
-            writer.write("transitions", None, record)
-        writer.write_all("items", joined.items)
-        for key, value, headers in map(to_record, joined.relays):
-            for partition in range(self._cluster.partitions):
-                if partition != self._partition:
-                    writer.write("events", key, value, partition, headers)
-        for topic, records in zip(_CHANGELOG, changes, strict=True):
-            writer.write_all(topic, records, self._partition)
+    def _write(self, draft: _Draft, writer: Writer) -> None:
+        for record, reason in draft.dead:
+            write_dead_letter(writer, record, reason)
+        for partition, key, value, headers in draft.events:
+            writer.write("events", key, value, partition, headers)
+        for value in draft.outcomes:
+            writer.write("outcomes", None, value)
+        for value in draft.transitions:
+            writer.write("transitions", None, value)
+        writer.write_all("items", draft.items)
+        for topic, table in zip(_CHANGELOG, draft.changelog, strict=True):
+            writer.write_all(topic, table.items(), self._partition)
         ledger = LEDGER.encode(self._joiner.ledger)
         writer.write("status", b"ledger/%d" % self._partition, ledger)
         self.report = LEDGER.decode(ledger)

@@ -44,7 +44,7 @@ def make_worker(service: Service, cluster: Cluster) -> Worker:
     if service == "pctr":
         from consumers.services.pctr import PctrTask
 
-        return Worker(cluster, service, lambda _: PctrTask(cluster), batch=64)
+        return Worker(cluster, service, lambda _: PctrTask(cluster), batch=32)
     from consumers.services.learner import IdleTask, LearnerTask
 
     trains = cluster.config.learner.half_life.ms > 0

@@ -62,19 +62,19 @@ async def store(backend: Backend, events: list[Event], values: list[bytes] | Non
     await backend.log.deliver(events, values)
     pause_at = time.perf_counter() + _SLICE_S
     for event in events:
-        if event.clock or not isinstance(event, (Item, Erase)):
-            continue
-        if isinstance(event, Item):
+        if type(event) is Item and not event.clock:
             backend.catalogue.put(event, at_ms)
-        else:
+        elif type(event) is Erase and not event.clock:
             backend.erasures.erase(event.user)
+        else:
+            continue
         if time.perf_counter() > pause_at:
             await asyncio.sleep(0)
             pause_at = time.perf_counter() + _SLICE_S
 
 
 def _admit(event: Event) -> Event:
-    if isinstance(event, Tick):
+    if type(event) is Tick:
         if not event.clock or event.signal == "alive":
             raise BadInputError('a tick needs a "clock" of its own: only the services move the live clock')
         if event.signal == "end":

@@ -1,6 +1,7 @@
 """Cuts the body of `/events` into each event's own bytes, without judging them, so that a bad one fails alone."""
 
 import asyncio
+import io
 import json
 import re
 from itertools import islice
@@ -15,7 +16,6 @@ EVENTS_PER_REQUEST = 100_000
 
 _decode_array = msgspec.json.Decoder(list[msgspec.Raw]).decode
 _MAX_COMMAS = 10**6  # msgspec cannot stop at a count, and this bounds how many elements it may build
-_LINE = re.compile(rb"\S[^\n]*+")
 _STRING = rb'"(?:[^"\\]++|\\.)*+"'
 _NEXT_BRACKETS = re.compile(rb'(?:%b|[^"\[\]{}]++)*+([\[{]++|[\]}])' % _STRING, re.DOTALL)
 _NEXT_BRACKETS_OR_COMMA = re.compile(rb'(?:%b|[^"\[\]{},]++)*+([\[{]++|[\]},])' % _STRING, re.DOTALL)
@@ -34,7 +34,7 @@ async def split_events(body: bytes) -> list[bytes]:
     elif b"\n" not in body or _is_one_value(body):
         events = [body]
     if events is None:
-        events = [line[0].rstrip() for line in islice(_LINE.finditer(body), EVENTS_PER_REQUEST + 1)]
+        events = list(islice(filter(None, map(bytes.strip, io.BytesIO(body))), EVENTS_PER_REQUEST + 1))
     if len(events) > EVENTS_PER_REQUEST:
         raise TooLargeError(f"too many events in one request: the limit is {EVENTS_PER_REQUEST:,}")
     return events

@@ -35,7 +35,7 @@ class Log:
         self.repeats = self.timeline.added - self.total
         self.first_ms, self.last_ms = self.timeline.first_ms, self.timeline.last_ms
 
-    def batches(self, size: int = 2_000) -> Iterator[list[Event]]:
+    def batches(self, size: int = 200) -> Iterator[list[Event]]:
         """Yield fresh events by time, then kind, then content. Each has `at_ms`, and none has a clock."""
         return map(self.timeline.decode, self.timeline.chunks(size))
 

@@ -37,7 +37,9 @@ _encode = msgspec.msgpack.Encoder(order="deterministic").encode
 _DECODERS: list[Callable[[bytes], Event]] = [msgspec.msgpack.Decoder(kind).decode for kind in KINDS]
 
 
-class _Named(msgspec.Struct, gc=False):
+class _Named(msgspec.Struct, array_like=True, gc=False):
+    """The start of an `Impression`."""
+
     id: str
 
 

@@ -1,5 +1,6 @@
 """The command line. Each module holds a few commands, and imports what they need only when one runs."""
 
+import gc
 import importlib
 import pkgutil
 import sys
@@ -25,3 +26,5 @@ def main() -> None:
         app(prog_name="slatestream")
     except SlatestreamError as error:
         sys.exit(f"error: {error}")
+    finally:
+        gc.freeze()  # or Python would take half a second to free, one by one, what the exit frees at once

@@ -4,7 +4,7 @@ import numpy as np
 
 from streaming import limits
 from streaming.features import spans
-from streaming.jit import Doubles, Ints, Record, Records, kernel, step
+from streaming.jit import Doubles, Ints, Record, Records, kernel, prefetch, step
 
 COUNTERS = np.dtype(
     [
@@ -51,6 +51,17 @@ def count_shown(items: Records, slots: Doubles, rows: Ints, at_ms: int, weight: 
         if slots[slot, 1] > _SLOT_MEMORY:
             slots[slot, 0] *= 0.9
             slots[slot, 1] *= 0.9
+
+
+@kernel
+def count_slates(items: Records, slots: Doubles, rows: Ints, sizes: Ints, times_ms: Ints, weights: Doubles) -> None:
+    """Count slates whose rows follow one another."""
+    for row in rows:
+        prefetch(items, row, 1)
+    start = 0
+    for slate in range(len(sizes)):
+        count_shown(items, slots, rows[start : start + sizes[slate]], times_ms[slate], weights[slate])
+        start += sizes[slate]
 
 
 @kernel

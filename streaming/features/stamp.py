@@ -14,7 +14,7 @@ import numpy as np
 from streaming.features import spans
 from streaming.features.fields import read_header
 from streaming.features.profile import PROFILE, activeness_at, arrive
-from streaming.jit import Doubles, Floats, Ints, Record, Records, Words, kernel, step, wide
+from streaming.jit import Doubles, Floats, Ints, Record, Records, Words, kernel, prefetch, step, wide
 
 STAGE, ACTIVENESS, AT, PROFILE_AT = 1, 2, 4, 6
 HEAD_FIELDS = PROFILE_AT + PROFILE.itemsize // 4
@@ -132,7 +132,11 @@ def write_items(items: Records, packed: Words, rows: Ints, inline: Words, at_ms:
     """
     size = len(inline) + ITEM_FIELDS * len(rows)
     for row in rows:
-        size += items[row].size if row >= 0 else 0
+        prefetch(items, max(row, 0), 1)
+    for row in rows:
+        if row >= 0:
+            size += items[row].size
+            prefetch(packed, items[row].start, items[row].size)
     out = np.zeros(size, np.uint32)
     numbers = out.view(np.float32)
     at = given = 0

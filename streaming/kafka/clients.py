@@ -34,7 +34,7 @@ _SHARED = {
 }
 # With more in flight, an idempotent producer's thread spins a whole core under steady small writes.
 _PRODUCER = {"linger.ms": 5, "max.in.flight": 1, "retry.backoff.ms": 10}
-_CONSUMER = {"fetch.queue.backoff.ms": 10, "fetch.error.backoff.ms": 100, "queued.max.messages.kbytes": 32_768}
+_CONSUMER = {"fetch.queue.backoff.ms": 10, "fetch.error.backoff.ms": 100, "queued.max.messages.kbytes": 8_192}
 
 
 class KafkaDownError(SlatestreamError):

@@ -13,7 +13,7 @@ import math
 import numpy as np
 
 from streaming.features.roles import AXIS, BIAS, GROUP_MASK, ID, LAST, NUMBER, ROLE_MASK, SIGNAL, TOKEN, WORD
-from streaming.jit import Floats, Ints, Words, index, kernel, step, wide
+from streaming.jit import Floats, Ints, Words, index, kernel, prefetch, step, wide
 
 PULL, EVIDENCE = 0, 1
 
@@ -32,6 +32,7 @@ _MAX_EVIDENCE = np.float32(1e5)
 _GROUPS = 4_096
 _FACTOR, _SLOPE, _SQUARES, _ROUNDS = range(4)
 _PRIOR_RATE = 0.7
+_FIRST_SLOTS = 2_048  # most keys repeat, so a table that stays in the nearest cache is usually enough
 
 # Rows of the workspace. PLACE is by feature; the rest are by distinct key, of which number 0 is the constant.
 _PLACE, _KEY, _TABLE = range(3)
@@ -46,13 +47,13 @@ def new_groups() -> Floats:
 
 
 @kernel
-def new_workspace(rows: Ints, slates: Ints) -> tuple[Ints, Floats]:
+def new_workspace(rows: Ints, slates: Ints) -> tuple[Words, Floats]:
     """Return scratch space for the largest slate."""
     size = 64
     for slate in range(len(slates) - 1):
         while size < 2 * (rows[slates[slate + 1]] - rows[slates[slate]]) + 2:
             size *= 2
-    return np.empty((3, size), np.int64), np.empty((4, size), np.float32)
+    return np.empty((3, size), np.uint32), np.empty((4, size), np.float32)
 
 
 @step
@@ -81,7 +82,7 @@ def predict(
     keys: Words,
     values: Floats,
     rows: Ints,
-    ints: Ints,
+    ints: Words,
     reals: Floats,
     scores: Floats,
     variances: Floats,
@@ -95,13 +96,19 @@ def predict(
     for d in range(distinct):
         weights[d] = spreads[d] = 0.0
     for s in range(rows[0], rows[1]):
+        role = keys[s] & ROLE_MASK
+        for d in range(distinct if _CROSSED[role] else 1):
+            prefetch(
+                table, wide(weight_index(wide(keys[s]) if role != BIAS else 0, wide(ints[_KEY, d]), len(table))), 1
+            )
+    for s in range(rows[0], rows[1]):
         role, x = keys[s] & ROLE_MASK, values[s]
         state_key = wide(keys[s]) if role != BIAS else 0
         for d in range(distinct if _CROSSED[role] else 1):
             prior = PRIORS[role, ints[_KEY, d] & ROLE_MASK]
             if prior:
-                at = weight_index(state_key, ints[_KEY, d], len(table))
-                prior *= groups[_group(state_key, ints[_KEY, d]), _FACTOR]
+                at = weight_index(state_key, wide(ints[_KEY, d]), len(table))
+                prior *= groups[_group(state_key, wide(ints[_KEY, d])), _FACTOR]
                 spread = x * prior / (_ONE + prior * table[at, EVIDENCE])
                 weights[d] += spread * table[at, PULL]
                 spreads[d] += spread * x
@@ -109,11 +116,11 @@ def predict(
         own, places = values[rows[item + 1] : rows[item + 2]], ints[_PLACE, rows[item + 1] - rows[1] :]
         score, variance = weights[0], spreads[0]
         for f in range(len(own)):
-            score += own[f] * weights[index(places[f])]
+            score += own[f] * weights[places[f]]
         scores[item] = score
         if len(variances):
             for f in range(len(own)):
-                variance += own[f] * own[f] * spreads[index(places[f])]
+                variance += own[f] * own[f] * spreads[places[f]]
             variances[item] = variance
     return distinct
 
@@ -125,7 +132,7 @@ def update(
     keys: Words,
     values: Floats,
     rows: Ints,
-    ints: Ints,
+    ints: Words,
     reals: Floats,
     distinct: int,
     gradients: Floats,
@@ -140,16 +147,16 @@ def update(
         slopes[0] += gradients[item]
         curves[0] += curvatures[item]
         for f in range(len(own)):
-            slopes[index(places[f])] += gradients[item] * own[f]
-            curves[index(places[f])] += curvatures[item] * own[f] * own[f]
+            slopes[places[f]] += gradients[item] * own[f]
+            curves[places[f]] += curvatures[item] * own[f] * own[f]
     for s in range(rows[0], rows[1]):
         role, x = keys[s] & ROLE_MASK, values[s]
         state_key = wide(keys[s]) if role != BIAS else 0
         for d in range(distinct if _CROSSED[role] else 1):
             prior = PRIORS[role, ints[_KEY, d] & ROLE_MASK]
             if prior:
-                at = weight_index(state_key, ints[_KEY, d], len(table))
-                group = _group(state_key, ints[_KEY, d])
+                at = weight_index(state_key, wide(ints[_KEY, d]), len(table))
+                group = _group(state_key, wide(ints[_KEY, d]))
                 prior *= groups[group, _FACTOR]
                 doubt = _ONE / (_ONE + prior * table[at, EVIDENCE])
                 mean, slope = table[at, PULL] * prior * doubt, slopes[d] * x
@@ -173,22 +180,25 @@ def adapt_priors(groups: Floats) -> None:
 
 
 @step
-def _index(keys: Words, rows: Ints, ints: Ints) -> int:
+def _index(keys: Words, rows: Ints, ints: Words) -> int:
     """Number the distinct keys of a slate's items."""
     own = keys[rows[1] : rows[-1]]
-    mask = 63
-    while mask < 2 * len(own):
-        mask = 2 * mask + 1
     places, found, table = ints[_PLACE], ints[_KEY], ints[_TABLE]
-    for slot in range(mask + 1):
-        table[slot] = 0
-    found[0], distinct = 0, 1
-    for f in range(len(own)):
-        slot = index((own[f] >> 10) & mask)
-        while table[slot] and found[index(table[slot])] != own[f]:
-            slot = index((slot + index(1)) & index(mask))
-        if not table[slot]:
-            table[slot], found[distinct] = distinct, own[f]
-            distinct += 1
-        places[f] = table[slot]
-    return distinct
+    mask = min(len(table), _FIRST_SLOTS) - 1
+    while True:
+        for slot in range(mask + 1):
+            table[slot] = 0
+        found[0], distinct = 0, 1
+        for f in range(len(own)):
+            slot = index((own[f] >> 10) & mask)
+            while table[slot] and found[table[slot]] != own[f]:
+                slot = index((slot + index(1)) & index(mask))
+            if not table[slot]:
+                table[slot], found[distinct] = distinct, own[f]
+                distinct += 1
+                if 2 * distinct > mask + 1:
+                    break
+            places[f] = table[slot]
+        else:
+            return distinct
+        mask = min(8 * (mask + 1), len(table)) - 1

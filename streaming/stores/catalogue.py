@@ -20,6 +20,7 @@ from streaming.jit import Ints
 from streaming.models.arrays import load_arrays, save_arrays
 from streaming.records import Clicked, Shown
 from streaming.schema import Fields
+from streaming.stores.finder import Finder
 from streaming.stores.rows import Rows
 
 COUNTERS_FORMAT = 1
@@ -48,6 +49,7 @@ class Catalogue:
         self.removed: set[str] = set()
         self.newest: deque[int] = deque(maxlen=1_024)
         """The rows of the items that were listed last."""
+        self._finder = Finder(self.table.index)
         self._used = 0
         self._evicted: deque[str] = deque(maxlen=config.store.max_items)
         self._max_items = config.store.max_items
@@ -104,6 +106,7 @@ class Catalogue:
         """Return the item's row, which is made if it is new."""
         if (row := self.table.index.get(item)) is None:
             row = self.table.add(item)
+            self._finder.note(item)
             self.table.records["hash"][row] = xxh32_intdigest(item.encode())
             if self._inherits is not None and (known := self._inherits.table.index.get(item)) is not None:
                 start, size, born_ms = self._inherits.table.records[known][["start", "size", "born_ms"]].item()
@@ -113,14 +116,14 @@ class Catalogue:
 
     def rows(self, items: Sequence[str], *, create: bool = False) -> Ints:
         """Return each item's row. A new item gets one with `create`, and is −1 − its id's hash without."""
-        index = self.table.index
-        try:
-            return np.fromiter(map(index.__getitem__, items), np.int64, len(items))
-        except KeyError:
-            if create:
-                self.make_room()
-                return np.array([self.row(item) for item in items], np.int64)
-            return np.array([index[i] if i in index else -1 - xxh32_intdigest(i.encode()) for i in items], np.int64)
+        rows, complete = self._finder.find(items)
+        if complete:
+            return rows
+        if create:
+            self.make_room()
+            return np.array([self.row(item) for item in items], np.int64)
+        pairs = zip(items, rows.tolist(), strict=True)
+        return np.array([row if row >= 0 else -1 - xxh32_intdigest(item.encode()) for item, row in pairs], np.int64)
 
     def stamp(
         self, items: Sequence[str], rows: Ints, inline: dict[str, Fields] | None, at_ms: int, *, ordered: bool = False
@@ -135,6 +138,12 @@ class Catalogue:
     def count_shown(self, shown: Shown, rows: Ints | None = None) -> None:
         rows = self.rows(shown.items, create=True) if rows is None else rows
         counters.count_shown(self.table.records, self.slots, rows, shown.at_ms, shown.weight)
+
+    def count_slates(self, slates: Sequence[Shown]) -> None:
+        rows = self.rows([item for slate in slates for item in slate.items], create=True)
+        sizes, times_ms = [len(slate.items) for slate in slates], [slate.at_ms for slate in slates]
+        weights = np.array([slate.weight for slate in slates], np.float64)
+        counters.count_slates(self.table.records, self.slots, rows, *np.array([sizes, times_ms], np.int64), weights)
 
     def count_click(self, click: Clicked) -> None:
         self.make_room()
@@ -151,6 +160,7 @@ class Catalogue:
         arrays = load_arrays("a catalogue", data)
         keys, free, removed, newest = msgspec.msgpack.decode(arrays["names"].data)
         self.table.load(keys, free, arrays["records"].view(ITEM))
+        self._finder = Finder(self.table.index)
         self.packed, self.slots, self._used = arrays["packed"], arrays["slots"], len(arrays["packed"])
         self.removed, self.newest = set(removed), deque(newest, self.newest.maxlen)
 
@@ -169,6 +179,7 @@ class Catalogue:
 
     def _drop(self, item: str) -> None:
         self.table.remove(item)
+        self._finder.note(item)
         self.removed.discard(item)
 
     def _set(self, item: str, entry: Entry) -> bool:
