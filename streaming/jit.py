@@ -9,7 +9,6 @@ import numba
 import numpy as np
 from llvmlite import ir
 from numba.core import cgutils
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 from platformdirs import user_cache_path
 from xxhash import xxh3_64_hexdigest
@@ -57,15 +56,16 @@ def step(function: F) -> F:
     return cast(F, _numba.njit(function, no_cpython_wrapper=True, _nrt=False, **_OPTIONS))
 
 
-@intrinsic
+@_numba.extending.intrinsic  # type: ignore[untyped-decorator]
 def _hint(_: Any, address: Any) -> Any:
+    """Emit the processor's prefetch instruction, for which numba has no name."""
+
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
         to_read, keep_close, data = map(cgutils.int32_t, (0, 3, 1))
         pointer = builder.inttoptr(arguments[0], cgutils.voidptr_t)
-        builder.call(
-            builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=shape), [pointer, to_read, keep_close, data]
-        )
+        hint = builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=shape)
+        builder.call(hint, [pointer, to_read, keep_close, data])
 
     return _numba.void(_numba.int64), generate
 

@@ -32,6 +32,7 @@ _MAX_EVIDENCE = np.float32(1e5)
 _GROUPS = 4_096
 _FACTOR, _SLOPE, _SQUARES, _ROUNDS = range(4)
 _PRIOR_RATE = 0.7
+_PREFETCH_FROM = 200  # distinct keys; with fewer, the processor overlaps its reads well enough by itself
 _FIRST_SLOTS = 2_048  # most keys repeat, so a table that stays in the nearest cache is usually enough
 
 # Rows of the workspace. PLACE is by feature; the rest are by distinct key, of which number 0 is the constant.
@@ -95,12 +96,11 @@ def predict(
     weights, spreads = reals[_WEIGHT], reals[_VARIANCE]
     for d in range(distinct):
         weights[d] = spreads[d] = 0.0
-    for s in range(rows[0], rows[1]):
+    for s in range(rows[0], rows[1] if distinct > _PREFETCH_FROM else 0):
         role = keys[s] & ROLE_MASK
+        state_key = wide(keys[s]) if role != BIAS else 0
         for d in range(distinct if _CROSSED[role] else 1):
-            prefetch(
-                table, wide(weight_index(wide(keys[s]) if role != BIAS else 0, wide(ints[_KEY, d]), len(table))), 1
-            )
+            prefetch(table, wide(weight_index(state_key, wide(ints[_KEY, d]), len(table))), 1)
     for s in range(rows[0], rows[1]):
         role, x = keys[s] & ROLE_MASK, values[s]
         state_key = wide(keys[s]) if role != BIAS else 0

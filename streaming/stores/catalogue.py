@@ -141,9 +141,10 @@ class Catalogue:
 
     def count_slates(self, slates: Sequence[Shown]) -> None:
         rows = self.rows([item for slate in slates for item in slate.items], create=True)
-        sizes, times_ms = [len(slate.items) for slate in slates], [slate.at_ms for slate in slates]
+        sizes = np.array([len(slate.items) for slate in slates], np.int64)
+        times_ms = np.array([slate.at_ms for slate in slates], np.int64)
         weights = np.array([slate.weight for slate in slates], np.float64)
-        counters.count_slates(self.table.records, self.slots, rows, *np.array([sizes, times_ms], np.int64), weights)
+        counters.count_slates(self.table.records, self.slots, rows, sizes, times_ms, weights)
 
     def count_click(self, click: Clicked) -> None:
         self.make_room()
