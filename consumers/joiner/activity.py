@@ -86,7 +86,7 @@ class Activity:
 
     def _row(self, user: int) -> int:
         self.changed.add(user)
-        if (row := self._table.index.get(user)) is not None:
+        if (row := self._table.by_hash.row(user)) >= 0:
             return row
         if len(self._table) >= self._max_users:
             for unseen in self.profiles.longest_unseen():

@@ -127,7 +127,7 @@ class Joiner:
         self._ended = []
         for clock, timeline in self._clocks.items():
             activity = timeline.context.activity
-            users = activity.profiles.table.index if whole else activity.changed
+            users = activity.profiles.table.by_hash if whole else activity.changed
             prefix, records = (b"", changes.profiles) if clock == _LIVE else (b"%d/user/" % clock, changes.state)
             records += [(prefix + record_key(user), activity.profiles.record(user)) for user in users]
             activity.changed.clear()
@@ -212,7 +212,7 @@ class Joiner:
         if clock != _LIVE:
             del self._clocks[clock]
             activity = timeline.context.activity
-            users = activity.profiles.table.index.keys() | activity.changed
+            users = activity.changed.union(activity.profiles.table.by_hash)
             if timeline.position.cursors:  # else none of it was ever stored
                 self._ended += [(b"%d/user/%b" % (clock, record_key(user)), None) for user in users]
             for number, queue in enumerate(timeline.queues):

@@ -20,8 +20,7 @@ from streaming.jit import Ints
 from streaming.models.arrays import load_arrays, save_arrays
 from streaming.records import Clicked, Shown
 from streaming.schema import Fields
-from streaming.stores.finder import Finder
-from streaming.stores.rows import Rows
+from streaming.stores.rows import NamedRows, oldest
 
 COUNTERS_FORMAT = 1
 _NO_INLINE = as_words(b"")
@@ -43,13 +42,12 @@ ENTRY = Codec("a catalogue entry", Entry)
 class Catalogue:
     def __init__(self, config: Config, *, inherits: "Catalogue | None" = None) -> None:
         """With `inherits`, an item that is new here starts with the fields, but not the counters, that it has there."""
-        self.table: Rows[str] = Rows(ITEM)
+        self.table = NamedRows(ITEM)
         self.packed = np.zeros(1_024, np.uint32)
         self.slots = counters.new_slots()
         self.removed: set[str] = set()
         self.newest: deque[int] = deque(maxlen=1_024)
         """The rows of the items that were listed last."""
-        self._finder = Finder(self.table.index)
         self._used = 0
         self._evicted: deque[str] = deque(maxlen=config.store.max_items)
         self._max_items = config.store.max_items
@@ -105,8 +103,7 @@ class Catalogue:
     def row(self, item: str) -> int:
         """Return the item's row, which is made if it is new."""
         if (row := self.table.index.get(item)) is None:
-            row = self.table.add(item)
-            self._finder.note(item)
+            row = self.table.add_name(item)
             self.table.records["hash"][row] = xxh32_intdigest(item.encode())
             if self._inherits is not None and (known := self._inherits.table.index.get(item)) is not None:
                 start, size, born_ms = self._inherits.table.records[known][["start", "size", "born_ms"]].item()
@@ -116,7 +113,7 @@ class Catalogue:
 
     def rows(self, items: Sequence[str], *, create: bool = False) -> Ints:
         """Return each item's row. A new item gets one with `create`, and is −1 − its id's hash without."""
-        rows, complete = self._finder.find(items)
+        rows, complete = self.table.find(items)
         if complete:
             return rows
         if create:
@@ -161,7 +158,6 @@ class Catalogue:
         arrays = load_arrays("a catalogue", data)
         keys, free, removed, newest = msgspec.msgpack.decode(arrays["names"].data)
         self.table.load(keys, free, arrays["records"].view(ITEM))
-        self._finder = Finder(self.table.index)
         self.packed, self.slots, self._used = arrays["packed"], arrays["slots"], len(arrays["packed"])
         self.removed, self.newest = set(removed), deque(newest, self.newest.maxlen)
 
@@ -174,13 +170,13 @@ class Catalogue:
         records = self.table.records
         # Ids that were only ever shown go first, so that a flood of them cannot push the catalogue out.
         touched_ms = np.maximum(records["counted_ms"], records["updated_ms"]) + ((records["updated_ms"] > 0) << 50)
-        for item in self.table.oldest(touched_ms):
+        rows = self.table.by_hash.arrays()[1]
+        for item in filter(None, [self.table.keys[row] for row in oldest(rows, touched_ms[rows])]):
             self._drop(item)
             self._evicted.append(item)
 
     def _drop(self, item: str) -> None:
-        self.table.remove(item)
-        self._finder.note(item)
+        self.table.remove_name(item)
         self.removed.discard(item)
 
     def _set(self, item: str, entry: Entry) -> bool:

@@ -11,7 +11,7 @@ from streaming.features import spans
 from streaming.features.profile import PROFILE, activeness_rule
 from streaming.features.stamp import as_words, write_head
 from streaming.hashing import key_of
-from streaming.stores.rows import Rows
+from streaming.stores.rows import Rows, oldest
 from streaming.timestamps import to_iso
 
 FORMAT = 1
@@ -21,7 +21,7 @@ _BLANK = np.zeros(1, PROFILE)
 
 class Profiles:
     def __init__(self, config: Config) -> None:
-        self.table: Rows[int] = Rows(PROFILE)
+        self.table = Rows(PROFILE)
         self.fields: dict[int, bytes] = {}
         """By user: the time of their latest `user` event in 8 bytes, then its packed fields."""
         self.rule = activeness_rule(config.activeness)
@@ -33,13 +33,13 @@ class Profiles:
 
     def row(self, user: int) -> int:
         """Return the user's row, which is made if they are new."""
-        row = self.table.index.get(user)
-        return self.table.add(user) if row is None else row
+        row = self.table.by_hash.row(user)
+        return self.table.add(user) if row < 0 else row
 
     def head(self, user: int, request_fields: bytes, at_ms: int, stage: int = 0) -> bytes:
         """Return the head of a stamp for this user now. An absence step's `request_fields` hold the user's too."""
-        row = self.table.index.get(user)
-        records, row = (_BLANK, 0) if row is None else (self.table.records, row)
+        row = self.table.by_hash.row(user)
+        records, row = (_BLANK, 0) if row < 0 else (self.table.records, row)
         fields = request_fields if stage else self.fields.get(user, b"")[8:] + request_fields
         return write_head(records, row, as_words(fields), at_ms, stage, self.rule).tobytes()
 
@@ -55,12 +55,12 @@ class Profiles:
         self.fields.pop(user, None)
 
     def longest_unseen(self) -> list[int]:
-        records = self.table.records
-        return self.table.oldest(np.maximum(records["last_seen_ms"], records["busy_until_ms"]))
+        records, (users, rows) = self.table.records, self.table.by_hash.arrays()
+        return oldest(users, np.maximum(records["last_seen_ms"], records["busy_until_ms"])[rows])
 
     def record(self, user: int) -> bytes | None:
         """Return what the `profiles` topic holds for a user: the format, the profile, then their fields."""
-        if (row := self.table.index.get(user)) is None:
+        if (row := self.table.by_hash.row(user)) < 0:
             return None
         return b"%c%b%b" % (FORMAT, self.table.read(row, _SIZE), self.fields.get(user, b""))
 
@@ -79,7 +79,7 @@ class Profiles:
 
     def view(self, user: str, now_ms: int) -> dict[str, Any] | None:
         """Return the body of `GET /users/{id}`."""
-        if (row := self.table.index.get(key_of(user))) is None:
+        if (row := self.table.by_hash.row(key_of(user))) < 0:
             return None
         profile = self.table.records[row]
         seen_ms = int(profile["last_seen_ms"])
