@@ -56,14 +56,15 @@ def next_values(
     features = expand([step.next_stamp for step in steps], click.scaler)
     appeal, immediate = click.score(features)
     immediate /= click.value_unit
+    shown, sizes = np.array([step.next_shown for step in steps], np.int64), np.diff(features.slates)
+    has_choice = sizes - 1 > shown
     optimiser, gain = _AS_SHOWN, immediate
-    if config.algorithm == "q-learning":
+    if config.algorithm == "q-learning" and has_choice.any():
         picker, zero = online if config.double else label, config.no_click == "zero"
-        base, extra = picker.evaluate(features, np.ones(len(appeal), np.bool_), with_base=zero)
+        base, extra = picker.evaluate(features, np.repeat(has_choice, sizes), with_base=zero)
         # Against a no click that is worth nothing, a click gains all of Q, and not only its advantage.
-        gain = immediate + extra + (np.repeat(base, np.diff(features.slates)) if zero else 0)
+        gain = immediate + extra + (np.repeat(base, sizes) if zero else 0)
         optimiser = OPTIMISERS[config.train_slates]
-    shown = np.array([step.next_shown for step in steps], np.int64)
     chances = _chances(optimiser, appeal, gain, features.slates, shown, click.positions, click.competition)
     base, extra = label.evaluate(features, chances > 0)
     return base + np.add.reduceat(chances * (immediate + extra), features.slates[:-1])
