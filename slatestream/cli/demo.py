@@ -37,7 +37,9 @@ def demo(
 ) -> None:
     """Run every service with simulated readers, and watch it learn."""
     from slatestream.demo import run_demo
+    from slatestream.launcher.service import start_logging
 
+    start_logging("demo")
     # On a cluster of the user's own, simulated readers must stay out of the real topics.
     shared = options.settings(config, overrides, kafka=kafka).kafka.hosts
     chosen = [*_SETTINGS, *([_OWN_TOPICS] if shared else []), *(overrides or [])]

@@ -49,12 +49,18 @@ def classpath() -> str:
             _download(dict(map(str.split, listing.decode().splitlines())), folder)
         except (OSError, RuntimeError) as error:
             if not folder.is_dir():  # unless another process got there first
-                cause = re.sub(r"//[^/@\s]*@", "//", str(error)).splitlines()[0][:200]
                 raise SlatestreamError(
-                    f"cannot download Apache Kafka into {home} ({cause}); check the network, "
+                    f"cannot download Apache Kafka into {home} ({_root_cause(error)}); check the network, "
                     f"set {MIRROR_VARIABLE} to a Maven mirror, or pass --kafka HOSTS"
                 ) from None
     return str(folder / "*")
+
+
+def _root_cause(error: BaseException) -> str:
+    """The HTTP library buries the reason under several wrappers, and a mirror's address may hold a password."""
+    while inner := error.__cause__ or error.__context__:
+        error = inner
+    return re.sub(r"//[^/@\s]*@", "//", str(error)).partition("\n")[0][:200]
 
 
 def _download(digests: dict[str, str], folder: Path) -> None:
