@@ -162,4 +162,4 @@ def _clicked(records: Records, row: int, at_ms: int, rule: Doubles, item: Words,
     if not past:
         profile.note_click(user, at_ms, item_hash)
     busy = max(user.shown[spans.DAY], user.clicked[spans.DAY] / 5, _ORDINARY_SLATES)
-    return returned, _ORDINARY_SLATES / busy / (1 + repeats) ** 2
+    return returned, (_ORDINARY_SLATES / busy / (1 + repeats)) ** 2

@@ -37,7 +37,8 @@ class Context(Struct):
     now_ms: int = 0
 
     def count_shown(self, at_ms: int, items: list[str], weight: float, rows: Ints | None = None) -> None:
-        shown = Shown(min(at_ms, self.now_ms), items, weight)
+        """The user's weight counts squared, so that all that one user can add to a counter has a bound."""
+        shown = Shown(min(at_ms, self.now_ms), items, weight * abs(weight))
         if self.counts_here:
             self.catalogue.count_shown(shown, rows)
         if self.counts_out:
