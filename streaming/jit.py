@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 from platformdirs import user_cache_path
 from xxhash import xxh3_64_hexdigest
 
+from streaming.errors import SlatestreamError
+
 F = TypeVar("F", bound=Callable[..., Any])
 
 Floats = NDArray[np.float32]
@@ -47,6 +49,8 @@ def kernel(function: F) -> F:
     default, _numba.config.CACHE_DIR = _numba.config.CACHE_DIR, str(folder)
     try:
         return cast(F, _numba.njit(function, cache=True, **_OPTIONS))
+    except RuntimeError:
+        raise SlatestreamError(f"cannot write compiled code to {_CACHE}; point XDG_CACHE_HOME elsewhere") from None
     finally:
         _numba.config.CACHE_DIR = default
 

@@ -16,12 +16,17 @@ _USEFUL_AUC = 0.53
 _LAG_RECORDS = {"joiner": 50_000, "pctr": 1_000, "learner": 1_000}  # the last two read a whole batch in each record
 
 _UNMATCHED = "joined no impression; check that each names the impression, user and item that were shown"
+_LATE = "came after their window closed; lengthen join.window"
 _UNCONFIRMED = "were deferred and never confirmed; send an impression with the same id"
 _OF_KIND = {"click": "clicks", "impression": "slates"}
-_FAULTS = [("click", "unmatched", 0.5, _UNMATCHED), ("impression", "unconfirmed", 0.95, _UNCONFIRMED)]
+_FAULTS = [
+    ("click", "unmatched", 0.5, _UNMATCHED),
+    ("click", "late", 0.9, _LATE),
+    ("impression", "unconfirmed", 0.95, _UNCONFIRMED),
+]
 _LOSSES = [
     ("click", "unmatched", 0.1, _UNMATCHED),
-    ("click", "late", 0.1, "came after their window closed; lengthen join.window"),
+    ("click", "late", 0.1, _LATE),
     ("impression", "unconfirmed", 0.5, _UNCONFIRMED),
     ("impression", "throttled", 0.1, "were throttled; look for a bot, or for many people who share one user id"),
     ("impression", "sampled_out", 0.01, "were sampled out; raise join.max_windows and join.max_stamp_mb"),

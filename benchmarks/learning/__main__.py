@@ -10,7 +10,7 @@ from typing import Annotated
 import typer
 
 from benchmarks.learning.page import target_table, write_page
-from benchmarks.learning.results import Results, result_path
+from benchmarks.learning.results import Results
 from benchmarks.learning.runs import RUNS
 from benchmarks.learning.trial import Trial
 from benchmarks.learning.worker import measure
@@ -36,11 +36,12 @@ def main(
     if (scale != 1 or overrides) and not out:
         raise typer.BadParameter("--scale and --set need --out, so that the published results stay as described")
     folder, docs = (out / "runs", out) if out else (_HERE / "results", _HERE.parents[1] / "docs")
+    stored = {(result.run, result.seed) for result in Results(folder).all}
     jobs = [
         (run, Trial(seed=seed, scale=scale, overrides=tuple(overrides or ()), ranklens=str(ranklens or "")))
         for run in _select(names or [], ranklens=ranklens)
         for seed in range(RUNS[run].seeds if seeds is None else seeds)
-        if again or not result_path(folder, run, seed).exists()
+        if again or (run, seed) not in stored
     ]
     # Every run's first seed comes before any second one, so that an interrupted command leaves a whole page.
     failures = _run_all(sorted(jobs, key=lambda job: job[1].seed), folder, workers)

@@ -1,4 +1,4 @@
-"""One small JSON file for each run and seed, and estimates over seeds."""
+"""A file for each run, with a line of JSON for each seed, and estimates over seeds."""
 
 import math
 from collections.abc import Callable
@@ -29,15 +29,16 @@ class Result(Struct, kw_only=True):
     measured: Measured
 
     def save(self, folder: Path) -> None:
-        path = result_path(folder, self.run, self.seed)
+        path = folder / f"{self.run}.jsonl"
+        seeds = {result.seed: result for result in (_read(path) if path.exists() else ())} | {self.seed: self}
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_suffix(".partial")
-        partial.write_bytes(msgspec.json.encode(self) + b"\n")
+        partial.write_bytes(msgspec.json.Encoder().encode_lines([seeds[seed] for seed in sorted(seeds)]))
         partial.replace(path)
 
 
-def result_path(folder: Path, run: str, seed: int) -> Path:
-    return folder / f"{run}.{seed}.json"
+def _read(path: Path) -> list[Result]:
+    return msgspec.json.Decoder(Result).decode_lines(path.read_bytes())
 
 
 class NotRunError(LookupError):
@@ -77,7 +78,7 @@ class Estimate:
 
 class Results:
     def __init__(self, folder: Path) -> None:
-        self.all = [msgspec.json.decode(path.read_bytes(), type=Result) for path in sorted(folder.glob("*/*.json"))]
+        self.all = [result for path in sorted(folder.glob("*/*.jsonl")) for result in _read(path)]
         for result in self.all:
             require_format(f"the result of {result.run}", found=result.format, supported=_FORMAT)
 

@@ -1,6 +1,7 @@
 """Rankers that learn nothing: they are told a world's truth, or ignore it."""
 
 import math
+from collections.abc import Callable
 from random import Random
 
 import numpy as np
@@ -75,8 +76,12 @@ class LearnedAppeal:
 
     _PROBE_EVERY = 1_000
 
-    def __init__(self, world: World, engine: Ranker, *, foresight: float) -> None:
+    def __init__(
+        self, world: World, engine: Ranker, *, foresight: float, merit: Callable[[list[str]], Floats] | None = None
+    ) -> None:
+        """`merit` stands in for the true one."""
         self._world = world
+        self._merit = merit
         self._engine = engine
         self._foresight = foresight
         self._slates = 0
@@ -94,7 +99,8 @@ class LearnedAppeal:
         # Chances in so long a slate give appeals only up to a factor, which the rule is allowed to know.
         appeal = chances / self._slot_effects[:count]
         appeal *= truth.appeal.sum() / appeal.sum()
-        slate = best_slate(appeal, 1 + self._foresight * truth.merit, self._world.attention)
+        merit = self._merit(items) if self._merit else truth.merit
+        slate = best_slate(appeal, 1 + self._foresight * merit, self._world.attention)
         shown = [items[place] for place in slate.tolist()]
         seen = {"user": request["user"], "timestamp": request["timestamp"]}
         self._engine.send([{"event": "impression", "id": impression, "items": shown, **seen}])

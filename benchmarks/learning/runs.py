@@ -12,6 +12,8 @@ from benchmarks.learning.results import Measured
 from benchmarks.learning.retrieval import measure_retrieval
 from benchmarks.learning.rules import CallersOrder, FullKnowledge, LearnedAppeal, Shuffled
 from benchmarks.learning.trial import MakeRanker, Settings, Trial, play, play_past
+from producers.worlds.news import News
+from producers.worlds.protocol import Ranker, World
 from producers.worlds.sequel import sequel
 from producers.worlds.site import FRESH, NEWS, NULL, Site
 from producers.worlds.slateq import slateq
@@ -22,6 +24,7 @@ NO_EXPLORATION = {"explore.method": "none"}
 EPSILON = {"explore.method": "epsilon"}
 PER_IMPRESSION = {"explore.method": "duels-per-impression"}
 
+_MANY = 32  # seeds for the fresh world, where the luck of happening on the best items moves a run by 4%
 EPSILONS = (0.02, 0.05, 0.1)
 ABLATION = Site(readers=4_000, days=10, slate=10)  # with slates of 5, CTR and Precision@5 would be one measure
 
@@ -93,6 +96,12 @@ def _learned_appeal(foresight: float) -> MakeRanker:
     return lambda trial, world: LearnedAppeal(world, trial.engine(MYOPIC | NO_EXPLORATION), foresight=foresight)
 
 
+def _evident_rule(trial: Trial, world: World) -> Ranker:
+    assert isinstance(world, News)
+    engine = trial.engine(MYOPIC | NO_EXPLORATION)
+    return LearnedAppeal(world, engine, foresight=_FORESIGHT["news"], merit=world.evident_quality)
+
+
 PAPER = {
     "Random": 159.2,
     "MYOP-TS": 166.3,
@@ -126,6 +135,7 @@ RUNS = {
     "news/default": _on_site("Engine, default", NEWS, _engine()),
     "news/trust-1": _on_site("Engine, trust 1", NEWS, _engine(TRUSTING)),
     "news/rule": _on_site("Full-knowledge rule, engine's click model", NEWS, _learned_appeal(_FORESIGHT["news"])),
+    "news/evident-rule": _on_site("The same, knowing only what the fields show", NEWS, _evident_rule),
     "news/true-myopic": _on_site("Myopic, true appeal", NEWS, _rule(0)),
     "news/true-rule": _on_site("Full-knowledge rule, true appeal", NEWS, _rule(_FORESIGHT["news"])),
     "null/myopic": _on_site("Engine, myopic", NULL, _engine(MYOPIC)),
@@ -150,17 +160,20 @@ RUNS = {
         ABLATION,
         _engine(TRUSTING, PER_IMPRESSION, {"learner.gamma": 0.4, "learner.major_update": "1h"}),
     ),
-    "fresh/none": _on_site("No exploration", FRESH, _engine(MYOPIC, NO_EXPLORATION), seeds=6),
-    "fresh/duels": _on_site("Duels (default)", FRESH, _engine(MYOPIC), seeds=6),
-    "fresh/per-impression": _on_site("Duels, DRN's rule", FRESH, _engine(MYOPIC, PER_IMPRESSION), seeds=6),
+    "fresh/none": _on_site("No exploration", FRESH, _engine(MYOPIC, NO_EXPLORATION), seeds=_MANY),
+    "fresh/duels": _on_site("Duels (default)", FRESH, _engine(MYOPIC), seeds=_MANY),
+    "fresh/per-impression": _on_site("Duels, DRN's rule", FRESH, _engine(MYOPIC, PER_IMPRESSION), seeds=_MANY),
     **{
         f"fresh/epsilon-{epsilon}": _on_site(
-            f"ε-greedy, ε = {epsilon}", FRESH, _engine(MYOPIC, EPSILON, {"explore.epsilon": epsilon}), seeds=6
+            f"ε-greedy, ε = {epsilon}",
+            FRESH,
+            _engine(MYOPIC, EPSILON, {"explore.epsilon": epsilon}),
+            seeds=_MANY,
         )
         for epsilon in EPSILONS
     },
-    "fresh/lr": _on_site("LR", FRESH, _regression(), seeds=6),
-    "fresh/lr-ucb": _on_site("LR + UCB", FRESH, _regression(optimism=1.5), seeds=6),
+    "fresh/lr": _on_site("LR", FRESH, _regression(), seeds=_MANY),
+    "fresh/lr-ucb": _on_site("LR + UCB", FRESH, _regression(optimism=1.5), seeds=_MANY),
     "catalogue/engine": Run("Engine, myopic", measure_retrieval),
     "ranklens/backtest": Run("Backtest", measure_ranklens, seeds=1),
 }

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from producers.importer.log import Progress
+from streaming.config import Duration
 from streaming.kafka.cluster import Cluster
 from streaming.kafka.follower import Follower
 from streaming.kafka.pulse import SILENT_MS, Pulse, pulses
@@ -44,6 +45,12 @@ class Joiners:
 
     def __exit__(self, *_: object) -> None:
         self._follower.close()
+
+    @property
+    def window(self) -> Duration:
+        """The click window that the log will meet: that of the running joiners, if there are any."""
+        window_ms = self._pulse(0).window_ms
+        return Duration(f"{window_ms / 1000:.12g}s") if window_ms else self._cluster.config.join.window
 
     def room(self) -> int | None:
         """Wait until more records may be sent, and return how many. None if no joiner is at work to be held up."""

@@ -28,6 +28,9 @@ class LiveReaders:
         self._turns = _endless(seed)
         self._unsent: list[Body] = []
         self._recent: deque[tuple[str, float]] = deque(maxlen=_RECENT_SLATES)
+        rehearsal = News(seed, _SITE)  # compiles the world's kernels, before anyone starts a clock
+        rehearsal.next_turn()
+        rehearsal.react([])
 
     def play(self, seconds: float) -> None:
         """Make requests for this long, at the chosen rate or as fast as the ranker answers."""

@@ -8,7 +8,7 @@ import numpy as np
 from producers.worlds import reading
 from producers.worlds.audience import Audience
 from producers.worlds.newsroom import Newsroom
-from producers.worlds.protocol import START_MS, Body, Reaction, Truth, Turn
+from producers.worlds.protocol import START_MS, Body, Floats, Reaction, Truth, Turn
 from producers.worlds.site import NEWS, Site
 from streaming.timestamps import DAY_MS
 
@@ -60,6 +60,10 @@ class News:
     def truth(self, items: Sequence[str]) -> Truth:
         now, reader = self._due[0]
         return Truth(*reading.reveal(self._readers, reader, self._stories, self._find(items), now))
+
+    def evident_quality(self, items: Sequence[str]) -> Floats:
+        """Return the part of each story's quality that follows from its source and headline."""
+        return np.asarray(self._newsroom.evident_quality[self._find(items)])
 
     def _find(self, items: Sequence[str]) -> reading.Indices:
         """A live catalogue may serve items that are not this world's. They are -1, and nobody clicks them."""

@@ -58,7 +58,8 @@ class Newsroom:
         self._bait = random.random(count) < bait_share
         hidden = random.normal(0, site.hidden_spread, count)
         stories["pull"] = site.base_appeal + site.visible_spread * (pull + _BAIT_PULL * self._bait) + hidden
-        stories["quality"] = quality + _BAIT_QUALITY * self._bait + random.normal(0, 0.3, count)
+        self.evident_quality = quality + _BAIT_QUALITY * self._bait
+        stories["quality"] = self.evident_quality + random.normal(0, 0.3, count)
 
         centres = random.normal(size=(len(TOPICS), 1, DIMENSIONS)) + random.normal(size=(len(TOPICS), 4, DIMENSIONS))
         vectors = centres[section, self._topics[:, 0]] + random.normal(0, 0.7, (count, DIMENSIONS))

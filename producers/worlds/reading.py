@@ -8,10 +8,10 @@ import math
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from producers.worlds.protocol import Floats
+from streaming.jit import kernel, step
 
 Records = NDArray[Any]
 Indices = NDArray[np.int64]
@@ -65,7 +65,7 @@ _WAIT, _AWAKE, _VISIT, _CHURN, _STAY, _PAUSE, _IGNORE = range(7)
 _DRIFT, _OFFER, _CLICK = 1 << 10, 1 << 20, 1 << 30
 
 
-@njit(cache=True)
+@step
 def _draw(reader: Any, purpose: int) -> float:
     """Return a uniform number in (0, 1), by SplitMix64 on the reader, visit, page and purpose."""
     bits = reader.key
@@ -77,12 +77,12 @@ def _draw(reader: Any, purpose: int) -> float:
     return (float(bits >> np.uint64(12)) + 0.5) / 2.0**52
 
 
-@njit(cache=True)
+@step
 def _sigmoid(log_odds: float) -> float:
     return 1 / (1 + math.exp(-log_odds))
 
 
-@njit(cache=True)
+@step
 def _interest(reader: Any, story: Any) -> float:
     interest: float = reader.taste[story.section] + reader.drift[story.section] - reader.boredom[story.section]
     for axis in range(DIMENSIONS):
@@ -90,18 +90,18 @@ def _interest(reader: Any, story: Any) -> float:
     return interest
 
 
-@njit(cache=True)
+@step
 def _appeal(reader: Any, story: Any, now: float) -> float:
     staleness = math.log(2) * (now - story.published) / story.half_life
     return math.exp(reader.eagerness + story.pull + _interest(reader, story) - staleness)
 
 
-@njit(cache=True)
+@step
 def _enjoyment(reader: Any, story: Any) -> float:
     return float(reader.swayed * (story.quality + 0.2 * _interest(reader, story)))
 
 
-@njit(cache=True)
+@kernel
 def next_visit(readers: Records, who: int, after: float) -> float:
     """Let time pass until the reader visits again, and return when; infinity if they never do."""
     reader = readers[who]
@@ -124,7 +124,7 @@ def next_visit(readers: Records, who: int, after: float) -> float:
             return float(reader.chance_at)
 
 
-@njit(cache=True)
+@kernel
 def offer(readers: Records, who: int, newest: int, bands: Indices) -> Indices:
     """Draw one story from each band of age, newest first, and leave out those just read."""
     reader = readers[who]
@@ -138,7 +138,7 @@ def offer(readers: Records, who: int, newest: int, bands: Indices) -> Indices:
     return stories[:count]
 
 
-@njit(cache=True)
+@kernel
 def browse(
     readers: Records, who: int, stories: Records, shown: Indices, attention: Floats, now: float
 ) -> tuple[int, float]:
@@ -167,7 +167,7 @@ def browse(
     return clicked, next_visit(readers, who, now)
 
 
-@njit(cache=True)
+@kernel
 def reveal(readers: Records, who: int, stories: Records, items: Indices, now: float) -> tuple[Floats, Floats]:
     """Return each story's appeal to the reader, and how much they would enjoy it."""
     appeal, enjoyment = np.zeros(len(items)), np.zeros(len(items))

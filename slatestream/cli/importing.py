@@ -105,17 +105,20 @@ def import_logs(
             with progress_bar("Checking") as progress:
                 lines = describe_in_depth(log, config.join.window, progress)
             _say(lines)
-        require_joins(log, config.join.window)
         if cluster:
             _send(log, cluster, wait, resend_old)
+        else:
+            require_joins(log, config.join.window)
 
 
 def _send(log: "Log", cluster: "Cluster", wait: bool, resend_old: bool) -> None:
+    from producers.importer.joins import require_joins
     from producers.importer.pacing import Joiners
     from producers.importer.sending import send_log
     from producers.importer.summary import describe_delivery
 
     with Joiners(cluster) as joiners:
+        require_joins(log, joiners.window)
         with progress_bar("Sending") as progress:
             delivery = send_log(log, cluster, progress, joiners.room if wait else lambda: None, resend_old=resend_old)
         _say(describe_delivery(delivery))

@@ -104,6 +104,7 @@ class Board:
             model=version,
             rollout=self.rollout,
         )
+        facts["settings"]["window_ms"] = self.pulse("joiner", 0).window_ms or facts["settings"]["window_ms"]
         pinned = self.control.pinned is not None
         facts["services"] = {service: self._service(service) for service in INPUTS}
         facts["serving"] = {"version": version, "published": served.at_ms if served else None, "pinned": pinned}

@@ -4,6 +4,7 @@ import time
 from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from streaming.codec import Codec
 from streaming.kafka.clients import make_producer
@@ -31,6 +32,8 @@ class Pulse(Struct, frozen=True):
     """The first input record whose effects have not been published."""
     lag: int = 0
     problem: str = ""
+    window_ms: int = 0
+    """Its `join.window`, which commands need and may not have been given."""
 
 
 class Gap(Struct, frozen=True):
@@ -49,7 +52,7 @@ class PulseSender:
 
     def __init__(self, cluster: Cluster, service: Service) -> None:
         self._topic = cluster.name("status")
-        self._service = service
+        self._service, self._window_ms = service, cluster.config.join.window.ms
         self._producer = make_producer(cluster.kafka, {"message.timeout.ms": 10_000, "enable.idempotence": False})
         self._sent: dict[int, tuple[float, Pulse]] = {}
 
@@ -58,7 +61,7 @@ class PulseSender:
         wait_s = _UNCHANGED_S if pulse == last else _CHANGED_S if last and last.state == pulse.state else 0
         if time.monotonic() - sent_at >= wait_s:
             self._sent[partition] = time.monotonic(), pulse
-            self._send("pulse", partition, pulses.encode((now_ms(), pulse)))
+            self._send("pulse", partition, pulses.encode((now_ms(), replace(pulse, window_ms=self._window_ms))))
 
     def lost(self, partition: int, records: int) -> None:
         self._send("gap", partition, gaps.encode(Gap(now_ms(), records)))

@@ -17,6 +17,7 @@ from streaming.kafka.follower import read_table
 from streaming.kafka.history import read_events
 from streaming.kafka.pulse import Pulse, PulseSender
 from streaming.kafka.writer import Writer
+from streaming.settings import load_config
 from streaming.stores.catalogue import Catalogue
 
 START_S = 1773478800
@@ -186,3 +187,18 @@ def test_an_undated_table_of_users_does_not_bring_an_erased_one_back(cluster, tm
     joiner.process(read_events(cluster))
 
     assert [bool(joiner.profiles.view(user, 0)) for user in ("gone", "kept")] == [False, True]
+
+
+def test_a_log_is_checked_against_the_running_joiners_window(cluster, kafka_config, tmp_path):
+    sender = PulseSender(Cluster(load_config(kafka_config, overrides=["join.window=3s"])), "joiner")
+    sender.beat(0, Pulse("running"))
+    sender.flush()
+    shown = {"event": "impression", "id": "r", "user": "u", "items": ["a"], "timestamp": START_S}
+    click = {"event": "click", "impression": "r", "user": "u", "item": "a", "timestamp": START_S + 5}
+    log = write(tmp_path / "log.jsonl", [shown, click])
+    where = [f"--kafka={cluster.kafka.hosts}", f"--set=kafka.prefix={cluster.kafka.prefix}"]
+
+    result = CliRunner().invoke(app, ["import", str(log), *where])
+
+    assert "join.window is 3s" in str(result.exception)
+    assert on_topic(cluster, Impression) == []
