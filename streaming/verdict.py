@@ -13,7 +13,7 @@ _WARM_SLATES = 500
 _STARTING_SLATES = 5_000
 _PATIENCE_SLATES = 20_000
 _USEFUL_AUC = 0.53
-_LAG_RECORDS = {"joiner": 50_000, "pctr": 1_000, "learner": 1_000}  # the last two read a whole batch in each record
+_LAG_RECORDS = {"joiner": 50_000, "pctr": 1_000, "learner": 1_000}  # for the last two, a record is up to 200 events
 
 _UNMATCHED = "joined no impression; check that each names the impression, user and item that were shown"
 _LATE = "came after their window closed; lengthen join.window"

@@ -238,7 +238,7 @@ class Joiner:
     def _user_event(self, timeline: Timeline, event: Return | User | Erase, user: int, at_ms: int, now_ms: int) -> None:
         activity, fates = timeline.context.activity, self.ledger.fates[_KINDS[type(event)]]
         if type(event) is Erase:
-            self._erase(user, at_ms if self._ahead_ms else now_ms)
+            self._erase(user, at_ms if self._ahead_ms or event.clock else now_ms)
         elif type(event) is User:
             activity.described(user, pack_fields(event.fields), now_ms)
         elif joint_key(user, at_ms) in timeline.windows.past.entries:

@@ -58,6 +58,8 @@ class Reader:
                     if place.offset >= ends[place.topic, place.partition]:
                         del ends[place.topic, place.partition]
                 yield batch
+            if self._errors:
+                raise KafkaException(self._errors.pop())
 
     def records(self, span: Span) -> Iterator[Message]:
         """Yield exactly the records of one span."""

@@ -264,9 +264,18 @@ def test_profiles_and_items_are_bounded_and_the_catalogue_outlasts_stray_ids():
 def test_a_log_whose_times_run_ahead_does_not_outrank_live_events():
     catalogue = Catalogue(load_config())
     joiner = Joiner(load_config(), catalogue)
-    imported = [item("a", 9 * HOUR, clock="log")[1], Erase(user="u", at_ms=ms(9 * HOUR), clock="log")]
 
-    joiner.process([*((ms(0), event) for event in imported), item("a", HOUR, removed=True), came(HOUR)])
+    joiner.process([(ms(0), item("a", 9 * HOUR, clock="log")[1]), item("a", HOUR, removed=True)])
 
     assert catalogue.removed == {"a"}
-    assert fates(joiner, "return") == {"learned": 1}
+
+
+def test_an_erasure_holds_in_a_log_whose_times_run_ahead():
+    joiner = make()
+    before = [shown("r", "ab", DAY, clock="log"), click("other", "a", DAY + 1, clock="log")]
+    events = [*(event for _, event in before), Erase(user="u", at_ms=ms(DAY + 2), clock="log")]
+
+    joined = joiner.process([(ms(0), event) for event in events], end=True)
+
+    assert joiner.profiles.view("u", ms(0)) is None
+    assert joined.transitions.transitions == []
