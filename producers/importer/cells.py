@@ -26,6 +26,7 @@ _DECIMAL_COMMA = re.compile(r"[+-]?(0|[1-9]\d*|[1-9]\d{0,2}([. \xa0\u202f]\d{3})
 _TWO_READINGS = re.compile(r"[+-]?[1-9]\d{0,2}[.,]\d{3}", re.ASCII)
 _POINT_GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(\.\d{3})+", re.ASCII)
 _UNITS = "$€£¥ \xa0"
+_TO_ASCII = {0x2212: "-"} | {0xFEE0 + ord(mark): mark for mark in "0123456789.,+-%"}  # and full-width forms
 _EXACT_BELOW = 2**53
 
 
@@ -172,12 +173,12 @@ def has_two_readings(text: str) -> bool:
 def _to_number(text: str, decimal_comma: bool) -> float | None:
     """Read a number as spreadsheets write it.
 
-    >>> [_to_number(text, False) for text in ["$1,234.5", "(3.25)", "3.25-", "12%", "2,5", "1.234", "555-12"]]
-    [1234.5, -3.25, -3.25, 0.12, 2.5, 1.234, None]
+    >>> [_to_number(text, False) for text in ["$1,234.5", "(3.25)", "3.25-", "12%", "2,5", "1.234", "555-12", "１．５"]]
+    [1234.5, -3.25, -3.25, 0.12, 2.5, 1.234, None, 1.5]
     """
     if not decimal_comma and _PLAIN.fullmatch(text):
         return float(text)
-    text, scale = text.replace("\u2212", "-").strip(_UNITS), 1
+    text, scale = text.translate(_TO_ASCII).strip(_UNITS), 1
     if text.endswith("-") or text[:1] + text[-1:] == "()":
         text, scale = (text[:-1] if text[-1] == "-" else text[1:-1]).strip(_UNITS), -1
     if text.endswith("%"):
