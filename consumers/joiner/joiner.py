@@ -112,7 +112,7 @@ class Joiner:
             elif type(event) is Click:
                 timeline.clicks.take(event, user, at_ms)
             else:
-                self._user_event(timeline, event, user, at_ms, self._effective_ms(event, at_ms, arrived_ms))
+                self._user_event(timeline, event, user, at_ms, arrived_ms)
         for clock in list(self._clocks) if end else ():
             self._end(clock)
         if self._in_process:
@@ -235,12 +235,14 @@ class Joiner:
         if entry is not None:
             self._shared.out.items.append((event.item.encode(), ENTRY.encode(entry)))
 
-    def _user_event(self, timeline: Timeline, event: Return | User | Erase, user: int, at_ms: int, now_ms: int) -> None:
+    def _user_event(
+        self, timeline: Timeline, event: Return | User | Erase, user: int, at_ms: int, arrived_ms: int
+    ) -> None:
         activity, fates = timeline.context.activity, self.ledger.fates[_KINDS[type(event)]]
         if type(event) is Erase:
-            self._erase(user, at_ms if self._ahead_ms or event.clock else now_ms)
+            self._erase(user, at_ms if self._ahead_ms or event.clock else arrived_ms)
         elif type(event) is User:
-            activity.described(user, pack_fields(event.fields), now_ms)
+            activity.described(user, pack_fields(event.fields), self._effective_ms(event, at_ms, arrived_ms))
         elif joint_key(user, at_ms) in timeline.windows.past.entries:
             fates["repeated"] += 1
             return

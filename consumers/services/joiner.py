@@ -104,12 +104,12 @@ class JoinerTask(Task):
     def _join(self, records: list[Record], writer: Writer) -> None:
         """Everything is encoded first, so that the transaction is open only while it is sent."""
         draft = _Draft()
+        others = [partition for partition in range(self._cluster.partitions) if partition != self._partition]
         for first in range(0, len(records), _SLICE):
             joined = self._joiner.process(self._route(records[first : first + _SLICE], draft))
             draft.outcomes += pack(joined.outcomes, OUTCOMES)
             draft.transitions += pack(joined.transitions, TRANSITIONS)
             draft.items += joined.items
-            others = [partition for partition in range(self._cluster.partitions) if partition != self._partition]
             draft.events += [(other, *to_record(relay)) for relay in joined.relays for other in others]
             for table, changes in zip(draft.changelog, self._joiner.changes(), strict=True):
                 table.update(changes)

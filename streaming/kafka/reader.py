@@ -21,7 +21,7 @@ class Reader:
     def __init__(self, cluster: Cluster, settings: Settings | None = None) -> None:
         self._cluster = cluster
         self._consumer = make_consumer(cluster.kafka, {"auto.offset.reset": "earliest", **(settings or {})})
-        self._errors: list[KafkaError] = []
+        self._error: KafkaError | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -58,8 +58,7 @@ class Reader:
                     if place.offset >= ends[place.topic, place.partition]:
                         del ends[place.topic, place.partition]
                 yield batch
-            if self._errors:
-                raise KafkaException(self._errors.pop())
+            self._raise_waiting_error()
 
     def records(self, span: Span) -> Iterator[Message]:
         """Yield exactly the records of one span."""
@@ -68,11 +67,15 @@ class Reader:
 
     def poll(self, limit: int, timeout_s: float = 0) -> list[Message]:
         """An error waits for the next call, so that the records that came with it are not lost."""
-        if self._errors:
-            raise KafkaException(self._errors.pop())
+        self._raise_waiting_error()
         batch = self._consumer.consume(limit, timeout_s)
-        self._errors = list(filter(None, map(Message.error, batch)))[:1]
-        return [message for message in batch if not message.error()] if self._errors else batch
+        self._error = next(filter(None, map(Message.error, batch)), None)
+        return [message for message in batch if not message.error()] if self._error else batch
+
+    def _raise_waiting_error(self) -> None:
+        error, self._error = self._error, None
+        if error:
+            raise KafkaException(error)
 
 
 def headers_of(message: Message) -> Headers | None:

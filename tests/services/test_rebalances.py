@@ -19,6 +19,22 @@ from streaming.settings import load_config
 from tests.services.conftest import working
 
 
+class Reading(Task):
+    """Keeps each record that it is given, and commits."""
+
+    def __init__(self, read):
+        self._read = read
+
+    def restore(self, committed):
+        yield
+        return committed
+
+    def step(self, batch, writer):
+        self._read.extend(batch.records)
+        if batch.records:
+            writer.write("imports", b"read", b"1")
+
+
 def member(cluster):
     settings = {"group.id": f"{cluster.kafka.prefix}.joiner", "partition.assignment.strategy": "cooperative-sticky"}
     consumer = make_consumer(cluster.kafka, {**settings, "heartbeat.interval.ms": 100})
@@ -70,42 +86,26 @@ def test_a_rebalance_before_a_partition_s_first_record_skips_none(kafka_config, 
             bulk.send(Return(user=f"u{number}"))
     read, restored, held = [], [], threading.Event()
 
-    class Reading(Task):
+    class Held(Reading):
         def restore(self, committed):
             restored.append(self)
             if len(restored) == 4:  # the other partitions' records are now being fetched, and nobody reads them
                 held.set()
                 time.sleep(3)  # a few heartbeats: nothing shows when the client has taken in the rebalance
-            yield
-            return committed
-
-        def step(self, batch, writer):
-            read.extend(record.key() for record in batch.records)
-            if batch.records:
-                writer.write("imports", b"read", b"1")
+            return (yield from super().restore(committed))
 
     with ExitStack() as running:
-        running.enter_context(working(Worker(cluster, "joiner", lambda _: Reading(), batch=100)))
+        running.enter_context(working(Worker(cluster, "joiner", lambda _: Held(read), batch=100)))
         assert held.wait(30)
-        running.enter_context(working(Worker(cluster, "joiner", lambda _: Reading(), batch=100)))
+        running.enter_context(working(Worker(cluster, "joiner", lambda _: Held(read), batch=100)))
         eventually(lambda: len(read) >= 40, timeout=20)
 
-    assert sorted(read) == sorted(b"u%d" % number for number in range(40))
+    assert sorted(record.key() for record in read) == sorted(b"u%d" % number for number in range(40))
 
 
 def test_a_partition_that_is_taken_over_under_traffic_skips_nothing(cluster, eventually):
     """The heir's other partition is idle, so its long fetches hold up whatever else it asks the broker."""
     producer, read, sent = make_producer(cluster.kafka, {}), [], []
-
-    class Reading(Task):
-        def restore(self, committed):
-            yield
-            return committed
-
-        def step(self, batch, writer):
-            read.extend(record.value() for record in batch.records)
-            if batch.records:
-                writer.write("imports", b"read", b"1")
 
     def works_on(worker):
         return {partition for partition, pulse in worker.observed.pulses.items() if pulse.state == "running"}
@@ -115,14 +115,14 @@ def test_a_partition_that_is_taken_over_under_traffic_skips_nothing(cluster, eve
         producer.produce(cluster.name("events"), sent[-1], partition=partition)
         return len(sent)
 
-    with working(Worker(cluster, "joiner", lambda _: Reading(), batch=100)) as heir:
+    with working(Worker(cluster, "joiner", lambda _: Reading(read), batch=100)) as heir:
         eventually(lambda: works_on(heir) == {0, 1})
         for _ in range(2):
-            with working(Worker(cluster, "joiner", lambda _: Reading(), batch=100)) as leaver:
+            with working(Worker(cluster, "joiner", lambda _: Reading(read), batch=100)) as leaver:
                 (moved,) = eventually(lambda: works_on(leaver))
             eventually(lambda: send(moved) and works_on(heir) == {0, 1})  # noqa: B023
             enough = len(sent) + 30
             eventually(lambda: send(moved) > enough)  # noqa: B023
-        eventually(lambda: sent[-1] in read)
+        eventually(lambda: sent[-1] in [record.value() for record in read])
 
-    assert set(read) == set(sent)
+    assert {record.value() for record in read} == set(sent)
